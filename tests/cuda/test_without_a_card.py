@@ -23,13 +23,6 @@ from pcclass.ops import cuda, dispatch, sampling
 
 HERE = Path(__file__).parent
 OPS = Path(pcclass.ops.__file__).parent
-# Operations with a CPU kernel and, on purpose, no CUDA one.
-LEFT_TO_PYTORCH = {
-    "attention.attention_pool": "two matrix products, which cuBLAS does",
-    "attention.edge_attention": "its twin calls the CUDA kernels of edge_scores and edge_mix",
-    "batch_norm.batch_norm": "PyTorch's own is slow only on a CPU",
-    "linear.linear": "cuBLAS does it; the CPU form only steers round a slow library",
-}
 
 
 def python(*arguments, **variables):
@@ -63,17 +56,27 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90_without_spilling(tmp_path):
     assert fused and not fused & {"sampling._sample", "neighbours._search"}
 
 
-def test_every_cpu_kernel_has_a_cuda_one_or_a_reason():
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+def test_an_operation_has_a_kernel_unless_it_is_listed(backend):
     def defines(path, name):
         return path.exists() and re.search(rf"^(def {name}\(|{name} = )", path.read_text(), re.M)
 
     lacking = {
-        f"{path.stem}.{name}"
+        name
         for path in OPS.glob("*.py")
         for name in re.findall(r"^@with_kernels\ndef (\w+)", path.read_text(), re.MULTILINE)
-        if not defines(OPS / "cuda" / path.name, name)
+        if not defines(OPS / backend / path.name, name)
     }
-    assert lacking == set(LEFT_TO_PYTORCH)
+    assert lacking == dispatch.LEFT_TO_PYTORCH[backend]
+
+
+def test_a_missing_kernel_is_an_error_and_not_its_twin():
+    def doubled(values):
+        return 2 * values
+
+    doubled.__module__ = "pcclass.ops.groups"
+    with pytest.raises(AttributeError, match="doubled"):
+        dispatch.with_kernels(doubled)(torch.ones(1))
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 An operation is written once, in plain PyTorch, in `ops/<topic>.py`. A function of the same name
 and signature in `ops/cpu/<topic>.py` (numba) or `ops/cuda/<topic>.py` (Triton) takes over for
-tensors on that device.
+tensors on that device. It must exist, unless `LEFT_TO_PYTORCH` lists it.
 """
 
 import functools
@@ -10,13 +10,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, Literal, TypeVar, cast
 
 from pcclass.ops.cuda import triton_is_usable
 
 Backend = Literal["plain", "cpu", "cuda"]
 Operation = TypeVar("Operation", bound=Callable[..., Any])
+
+# Operations whose twin is also the fast form there: it is built of other kernels, or of PyTorch's.
+LEFT_TO_PYTORCH = {
+    "cpu": {"edge_scores", "edge_mix"},
+    "cuda": {"attention_pool", "batch_norm", "edge_attention", "linear"},
+}
 
 _forced: ContextVar[Backend | None] = ContextVar("backend", default=None)
 
@@ -33,14 +38,15 @@ def use_backend(backend: Backend) -> Iterator[None]:
 
 @functools.cache
 def _implementation(twin: Callable[..., Any], backend: str) -> Callable[..., Any]:
-    if backend != "cpu" and not (backend == "cuda" and triton_is_usable()):
+    has_kernels = backend == "cpu" or (backend == "cuda" and triton_is_usable())
+    if not has_kernels or twin.__name__ in LEFT_TO_PYTORCH[backend]:
         return twin
-    module = f"pcclass.ops.{backend}.{twin.__module__.rpartition('.')[2]}"
-    return getattr(import_module(module), twin.__name__, twin) if find_spec(module) else twin
+    topic = twin.__module__.rpartition(".")[2]
+    return getattr(import_module(f"pcclass.ops.{backend}.{topic}"), twin.__name__)
 
 
 def with_kernels(twin: Operation) -> Operation:
-    """Make `twin`, whose first argument is a tensor, run as a kernel wherever one exists."""
+    """Make `twin`, whose first argument is a tensor, run as its device's kernel."""
 
     @functools.wraps(twin)
     def dispatch(first: Any, /, *args: Any, **kwargs: Any) -> Any:
