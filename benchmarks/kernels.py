@@ -12,9 +12,9 @@ import torch
 from torch.profiler import profile
 
 from pcclass.bench.timing import Bench, generated_clouds
-from pcclass.devices import choose_device
 from pcclass.models.networks import build_network, network_config, plain_form
 from pcclass.models.point_sim import CONFIGS, PointSim
+from pcclass.runtime.devices import choose_device
 
 
 def models():

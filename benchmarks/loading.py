@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pcclass import threads
 from pcclass.datasets import load_dataset
 from pcclass.datasets.cache import SETTLING_NS
+from pcclass.runtime import threads
 
 
 def write_cloud(folder: Path, number: int) -> None:

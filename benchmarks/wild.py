@@ -13,7 +13,7 @@ import re
 import numpy as np
 
 import pcclass
-from pcclass.calibration import expected_calibration_error
+from pcclass.models.calibration import expected_calibration_error
 
 
 def main() -> None:

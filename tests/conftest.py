@@ -36,7 +36,7 @@ def home(tmp_path_factory, monkeypatch):
     """An empty PCCLASS_HOME for each test, which leaves the thread counts as it found them."""
     import torch
 
-    from pcclass import threads
+    from pcclass.runtime import threads
 
     torch_threads = torch.get_num_threads()
     path = tmp_path_factory.mktemp("home")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pcclass.calibration import expected_calibration_error, fit_calibration
-from pcclass.scoring import Scores
+from pcclass.models.calibration import expected_calibration_error, fit_calibration
+from pcclass.models.scoring import Scores
 
 
 @pytest.mark.parametrize("sharpness", [0.02, 1, 40])

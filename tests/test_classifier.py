@@ -8,11 +8,11 @@ import pytest
 import shapes
 
 import pcclass
-from pcclass import augment
-from pcclass.export import stored_graph
-from pcclass.preprocess.axes import CUBE_ROTATIONS
-from pcclass.scorers import GRAPH
-from pcclass.scorers.network import stored_network
+from pcclass.clouds import damage
+from pcclass.clouds.rotations import CUBE_ROTATIONS
+from pcclass.models.export import stored_graph
+from pcclass.models.store import GRAPH
+from pcclass.models.torch_scorer import stored_network
 
 EXAMPLE = "examples/chair.obj"
 BUNDLED = ["default", "point-simp", "pointformer"]
@@ -30,7 +30,7 @@ def confidences(answer):
 @pytest.mark.parametrize("name", BUNDLED)
 def test_every_bundled_model_knows_a_chair_in_any_pose(name):
     cloud = pcclass.read_points(EXAMPLE, 1024)
-    turns = [*CUBE_ROTATIONS[::3], *augment.random_rotations(4, np.random.default_rng(0))]
+    turns = [*CUBE_ROTATIONS[::3], *damage.random_rotations(4, np.random.default_rng(0))]
     answers = pcclass.load(name).predict_many([EXAMPLE, *(cloud @ turn for turn in turns)])
     assert {answer.label for answer in answers} == {"chair"}
 
@@ -49,7 +49,7 @@ def test_an_answer_depends_on_the_set_of_points_alone(name):
 
 def test_the_default_model_gives_the_same_confidence_in_every_pose(default):
     cloud = shapes.cloud("shelf")
-    turns = augment.random_rotations(6, np.random.default_rng(2))
+    turns = damage.random_rotations(6, np.random.default_rng(2))
     probabilities = default.probabilities([cloud, *(cloud @ turns)])
     assert np.abs(probabilities - probabilities[0]).max() < 0.01
 
@@ -80,7 +80,7 @@ def test_a_damaged_graph_is_a_model_error(default):
 
 def test_a_given_up_axis_is_used_as_it_stands():
     model, cloud = pcclass.load("point-simp"), shapes.cloud("chair")
-    z_up = augment.rotate(cloud[None], "z-up", None)[0]
+    z_up = damage.rotate(cloud[None], "z-up", None)[0]
     answer = model.predict(z_up, up="z")
     assert answer.confidence == pytest.approx(model.probabilities([cloud]).max(), abs=1e-5)
     assert np.ptp(model.predict(z_up, up="y").points, axis=0).argmax() == 2

@@ -25,7 +25,7 @@ from markdown_it import MarkdownIt
 import pcclass
 from pcclass import training
 from pcclass.cli.main import app
-from pcclass.datasets.catalogue import DATASETS
+from pcclass.datasets.named.catalogue import DATASETS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

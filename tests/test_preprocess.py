@@ -3,10 +3,10 @@ import pytest
 import shapes
 from threadpoolctl import threadpool_limits
 
-from pcclass import ReadError, UsageError, augment, load
-from pcclass.preprocess import Preprocessing, prepare
-from pcclass.preprocess.axes import CUBE_ROTATIONS, turn_to_y_up
-from pcclass.preprocess.normalise import prepare_in_own_frame
+from pcclass import ReadError, UsageError, load
+from pcclass.clouds import damage
+from pcclass.clouds.normalise import Preprocessing, prepare, prepare_in_own_frame
+from pcclass.clouds.rotations import CUBE_ROTATIONS, turn_to_y_up
 
 POSES = [Preprocessing(pose="upright"), Preprocessing(pose="any")]
 
@@ -33,7 +33,7 @@ def test_a_cloud_fills_the_unit_sphere_about_its_mean():
 @pytest.mark.parametrize("name", shapes.CLASSES)
 def test_the_own_frame_turns_with_the_object(name):
     cloud = shapes.cloud(name)
-    turns = augment.random_rotations(20, np.random.default_rng(0))
+    turns = damage.random_rotations(20, np.random.default_rng(0))
     batch, frames = prepare_in_own_frame([cloud, *(cloud @ turns)], 1024)
     for turned in batch.points[1:]:
         np.testing.assert_allclose(np.sort(turned, 0), np.sort(batch.points[0], 0), atol=1e-4)

@@ -8,9 +8,9 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from pcclass import ModelError
-from pcclass.atomic import atomic_path
-from pcclass.calibration import Calibration
-from pcclass.store import ModelInfo, open_model, save_model
+from pcclass.models.calibration import Calibration
+from pcclass.models.store import ModelInfo, open_model, save_model
+from pcclass.runtime.files import atomic_path
 
 INFO = ModelInfo("bank", {"head": "vote"}, ("a\tb", "椅子"), calibration=Calibration(2, (0.1, 0.2)))
 TENSORS = {"turned": np.arange(600, dtype=np.float16).reshape(20, 30).T, "count": np.array(3)}

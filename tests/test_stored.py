@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pcclass
-from pcclass import store
+from pcclass.models import store
 from pcclass.training import checkpoint
 
 STORED = Path(__file__).with_name("stored")

@@ -8,8 +8,8 @@ from operator import methodcaller
 import pytest
 import torch
 
-from pcclass import threads
 from pcclass.ops.cpu import team
+from pcclass.runtime import threads
 
 loops = pytest.mark.parametrize("for_each", [threads.for_each, team.for_each])
 

@@ -9,16 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 import pcclass
-from pcclass import registry
-from pcclass.calibration import fit_calibration
-from pcclass.export import stored_graph
-from pcclass.models.joined import Joined
-from pcclass.preprocess import prepare
-from pcclass.scorers import GRAPH
-from pcclass.scorers.network import NetworkScorer, stored_network
-from pcclass.store import open_model, save_model
-from pcclass.training.finish import round_to_half
-from pcclass.training.run import validation_split
+from pcclass.clouds.normalise import prepare
+from pcclass.models import registry
+from pcclass.models.base import Joined
+from pcclass.models.calibration import fit_calibration
+from pcclass.models.export import stored_graph
+from pcclass.models.store import GRAPH, open_model, save_model
+from pcclass.models.torch_scorer import TorchScorer, stored_network
+from pcclass.training.plan import validation_split
+from pcclass.training.run import round_to_half
 
 # The default model meets files of every kind, so it says "unknown" more readily than users' own.
 # docs/model-card.md says how the value was chosen.
@@ -49,7 +48,7 @@ def main() -> None:
     tensors = round_to_half(network)
     held_out = dataset.train.subset(validation_split(dataset, share)[1])
     clouds = prepare(held_out.points, first.preprocessing)
-    scores = NetworkScorer(network, first, "cpu").scores(clouds)
+    scores = TorchScorer(network, first, "cpu").scores(clouds)
     training = {key: first.training[key] for key in SHARED} | {
         "members": records,
         "options": {"validation": share},

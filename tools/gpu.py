@@ -16,10 +16,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pcclass import registry
-from pcclass.devices import choose_device
 from pcclass.errors import PcclassError
-from pcclass.store import read_info
+from pcclass.models import registry
+from pcclass.models.store import read_info
+from pcclass.runtime.devices import choose_device
 
 ROOT = Path(__file__).resolve().parent.parent
 PCCLASS = [sys.executable, "-m", "pcclass"]

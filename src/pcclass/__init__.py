@@ -8,18 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pcclass.errors import DatasetError, ModelError, PcclassError, ReadError, UsageError
-from pcclass.threads import set_threads
+from pcclass.runtime.threads import set_threads
 
 if TYPE_CHECKING:
-    from pcclass.answers import Answer, Embedding, Guess
     from pcclass.banks import build_bank
-    from pcclass.classifier import Classifier
     from pcclass.datasets import download, load_dataset
     from pcclass.evaluation import evaluate, evaluate_few_shot
-    from pcclass.export import export_onnx
+    from pcclass.inference.answers import Answer, Embedding, Failure, Guess
+    from pcclass.inference.classifier import Classifier
+    from pcclass.inference.loading import load
     from pcclass.io import read_points
-    from pcclass.loading import load
-    from pcclass.sources import Failure
+    from pcclass.models.export import export_onnx
     from pcclass.training import train
 
 __version__ = "0.1.0"
@@ -48,17 +47,17 @@ __all__ = [
 
 # Imported at first use, so that nobody waits for a library that their job does not need.
 _MODULES = {
-    "Answer": "answers",
-    "Classifier": "classifier",
-    "Embedding": "answers",
-    "Failure": "sources",
-    "Guess": "answers",
+    "Answer": "inference.answers",
+    "Classifier": "inference.classifier",
+    "Embedding": "inference.answers",
+    "Failure": "inference.answers",
+    "Guess": "inference.answers",
     "build_bank": "banks",
     "download": "datasets",
     "evaluate": "evaluation",
     "evaluate_few_shot": "evaluation",
-    "export_onnx": "export",
-    "load": "loading",
+    "export_onnx": "models.export",
+    "load": "inference.loading",
     "load_dataset": "datasets",
     "read_points": "io",
     "train": "training",

@@ -10,9 +10,10 @@ import shapes
 from scipy.spatial.transform import Rotation
 
 import pcclass
-from pcclass import banks, store
-from pcclass.banks.encoding import Encoding
-from pcclass.heads.stored import unpack_objects
+from pcclass import banks
+from pcclass.banks.encoder import Encoding
+from pcclass.banks.stored import unpack_objects
+from pcclass.models import store
 
 POINTS = 256
 

@@ -4,8 +4,8 @@ import shapes
 import torch
 from scipy.spatial.transform import Rotation
 
-from pcclass.models.geometry import GeometryConfig, describe
-from pcclass.preprocess import Preprocessing, prepare
+from pcclass.banks.descriptors import GeometryConfig, describe
+from pcclass.clouds.normalise import Preprocessing, prepare
 
 
 def described(*clouds):

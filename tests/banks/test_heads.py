@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from pcclass.heads import kernel as kernel_module
-from pcclass.heads import ridge, vote
-from pcclass.heads.applying import AppliedHead
-from pcclass.heads.fitting import Examples, even_sample
-from pcclass.heads.kernel import Kernel, take
+from pcclass.banks.heads import AppliedHead, ridge, vote
+from pcclass.banks.heads import similarity as kernel_module
+from pcclass.banks.heads.examples import Examples, even_sample
+from pcclass.banks.heads.similarity import Kernel, take
 
 
 def blobs(sizes, seed=0, spread=1.0, balanced=False):

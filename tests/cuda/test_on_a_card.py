@@ -10,9 +10,9 @@ from small_networks import SHRUNK, small_config, small_network
 
 import pcclass
 from pcclass.banks import build_bank
-from pcclass.devices import CLOUDS_THAT_REPAY_CUDA, choose_device
 from pcclass.models.point_sim import CONFIGS, PointSim
 from pcclass.ops.groups import max_and_mean
+from pcclass.runtime.devices import CLOUDS_THAT_REPAY_CUDA, choose_device
 from pcclass.training import train
 from pcclass.training.cuda_graph import EAGER_CALLS, Replayed
 from pcclass.training.learner import Learner

@@ -16,10 +16,10 @@ import pytest
 import torch
 
 import pcclass.ops
-from pcclass.devices import choose_device
-from pcclass.distributed import process_group
 from pcclass.errors import PcclassError
 from pcclass.ops import cuda, dispatch, sampling
+from pcclass.runtime.devices import choose_device
+from pcclass.runtime.distributed import process_group
 
 HERE = Path(__file__).parent
 OPS = Path(pcclass.ops.__file__).parent

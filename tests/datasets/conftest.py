@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import shapes
 
-from pcclass.datasets import catalogue
+from pcclass.datasets.named import catalogue
 
 
 @pytest.fixture

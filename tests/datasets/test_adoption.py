@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import shapes
 
-from pcclass.datasets import catalogue, load_dataset
+from pcclass.datasets import load_dataset
+from pcclass.datasets.named import catalogue
 
 
 def contents(folder):
@@ -128,7 +129,8 @@ def test_a_dataset_that_lost_a_file_is_not_taken_for_whole(run, home, archive):
 KILLED_AT_EVERY_STEP = """
 import itertools, os, shutil, sys
 import filelock, h5py
-from pcclass import datasets, threads
+from pcclass import datasets
+from pcclass.runtime import threads
 
 threads.set_threads(1)
 old, new = sys.argv[1:]

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pcclass import datasets
-from pcclass.datasets import catalogue, fetching, load_dataset
+from pcclass.datasets import load_dataset
+from pcclass.datasets.named import catalogue, fetching
 from pcclass.errors import DatasetError
 
 

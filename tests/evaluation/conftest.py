@@ -60,9 +60,9 @@ def pointformer(tmp_path_factory):
     """An untrained PointFormer."""
     import torch
 
+    from pcclass.clouds.normalise import Preprocessing
     from pcclass.models.networks import build_network, network_config
-    from pcclass.preprocess import Preprocessing
-    from pcclass.store import ModelInfo, save_model
+    from pcclass.models.store import ModelInfo, save_model
 
     torch.manual_seed(0)
     config = network_config("pointformer", "lite")

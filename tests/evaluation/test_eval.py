@@ -9,8 +9,8 @@ import shapes
 
 import pcclass
 from pcclass.evaluation.conditions import Conditions
-from pcclass.seen import seen_record
-from pcclass.store import open_model, save_model
+from pcclass.models.provenance import seen_record
+from pcclass.models.store import open_model, save_model
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from pcclass.evaluation.classes import NO_MATCH, match_classes
-from pcclass.evaluation.intervals import mean_of, wilson
+from pcclass.evaluation.held_out import NO_MATCH, match_classes
+from pcclass.evaluation.results import mean_of, wilson
 
 
 @pytest.mark.parametrize(("hits", "count"), [(0, 1), (1, 1), (3, 10), (20, 20), (2200, 2468)])

@@ -3,7 +3,7 @@ import os
 
 import shapes
 
-from pcclass import registry
+from pcclass.models import registry
 
 
 def test_every_named_model_is_listed_without_torch(run_process):

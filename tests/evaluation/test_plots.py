@@ -7,7 +7,7 @@ import shapes
 import trimesh
 
 import pcclass
-from pcclass.report.answers import AnswerPlots
+from pcclass.report.answer_plots import AnswerPlots
 from pcclass.report.plots import plot_training
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from pcclass.errors import ReadError
-from pcclass.io import limits, read_clouds
+from pcclass.io import read_clouds
+from pcclass.runtime import limits
 
 
 @pytest.fixture

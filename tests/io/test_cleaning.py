@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import shapes
 
+from pcclass.clouds import cleaning
 from pcclass.errors import ReadError
-from pcclass.io import clean_cloud, cleaning
+from pcclass.io import clean_cloud
 
 
 def as_set(points):

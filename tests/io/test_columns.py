@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import shapes
 
-from pcclass.io import limits
+from pcclass.runtime import limits
 
 RANDOM = np.random.default_rng(0)
 POINTS = shapes.cloud("chair", 600).astype(float)

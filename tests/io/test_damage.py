@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from pcclass.errors import ReadError, UsageError
-from pcclass.io import is_supported, limits, read_clouds, read_points
+from pcclass.io import is_supported, read_clouds, read_points
+from pcclass.runtime import limits
 
 # Formats that say how long they are, so that any cut can be noticed.
 COUNTED = {

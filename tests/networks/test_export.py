@@ -11,9 +11,9 @@ import torch
 from small_networks import SHRUNK, small_config, small_network
 
 import pcclass
-from pcclass.calibration import Calibration
-from pcclass.preprocess import Preprocessing, prepare
-from pcclass.store import ModelInfo, save_model
+from pcclass.clouds.normalise import Preprocessing, prepare
+from pcclass.models.calibration import Calibration
+from pcclass.models.store import ModelInfo, save_model
 
 LABELS = ("stuhl", "桌子", 'a "b"', "d", "e")
 POINTS = 128

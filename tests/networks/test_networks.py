@@ -8,7 +8,7 @@ import torch
 from small_networks import SHRUNK, small_config, small_network
 
 from pcclass.errors import ModelError, UsageError
-from pcclass.models.joined import Joined
+from pcclass.models.base import Joined
 from pcclass.models.networks import build_network, network_config, plain_form
 from pcclass.training.recipes import PAPER_RECIPES
 

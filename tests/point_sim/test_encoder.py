@@ -14,10 +14,10 @@ import torch
 from torch.testing import assert_close
 
 from pcclass import set_threads
+from pcclass.clouds.normalise import Preprocessing, prepare
 from pcclass.models.point_sim import CONFIGS, PointSim, PointSimConfig
 from pcclass.ops.dispatch import use_backend
 from pcclass.ops.point_sim import StageOptions, pool_neighbours
-from pcclass.preprocess import Preprocessing, prepare
 
 MODEL = PointSim(CONFIGS["point-sim"])
 SWITCHES = list(itertools.product((False, True), repeat=2))

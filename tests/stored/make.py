@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 import pcclass
 from pcclass.cli.main import app
-from pcclass.store import FORMAT_VERSION
+from pcclass.models.store import FORMAT_VERSION
 from pcclass.training.learner import Learner
 
 POINTS = 256

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from pcclass.store import read_info
+from pcclass.models.store import read_info
 
 # The real command, which also saves what this process was shown and the weights that it reached.
 WORKER = """

@@ -4,15 +4,15 @@ import shapes
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from pcclass.clouds.normalise import Preprocessing, prepare
 from pcclass.models.networks import build_network, network_config
+from pcclass.models.store import open_model
 from pcclass.ops.dispatch import use_backend
-from pcclass.preprocess import Preprocessing, prepare
-from pcclass.store import open_model
 from pcclass.training.augmentation import augment, mix, normalise
-from pcclass.training.finish import round_to_half
 from pcclass.training.learner import Learner
 from pcclass.training.optimisers import orthogonalise
 from pcclass.training.recipes import DEFAULT_AUGMENTATION, PAPER_RECIPES, Augmentation, Recipe
+from pcclass.training.run import round_to_half
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 
-from pcclass.store import open_model, read_info
+from pcclass.models.store import open_model, read_info
 from pcclass.training import checkpoint, loop
 from pcclass.training.checkpoint import load_checkpoint
 

@@ -9,8 +9,8 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import pcclass
-from pcclass.scorers.network import stored_network
-from pcclass.store import open_model, read_info
+from pcclass.models.store import open_model, read_info
+from pcclass.models.torch_scorer import stored_network
 
 
 def answers(model, names=shapes.CLASSES):

@@ -1,7 +1,6 @@
 """Building memory banks: models that remember their examples, and need no training."""
 
-from pcclass.banks.building import build_bank
-from pcclass.banks.cache import cached_bank
+from pcclass.banks.build import build_bank, cached_bank
 from pcclass.banks.editing import stores, without_objects
 from pcclass.banks.episodes import episode_accuracies
 

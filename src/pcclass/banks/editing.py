@@ -1,19 +1,19 @@
 """Adding objects to a bank and taking them out, without encoding the others again."""
 
 import logging
+import os
 from dataclasses import asdict, replace
 
 import numpy as np
 
-from pcclass.banks.assembly import Bank, Draft, assemble
-from pcclass.banks.encoding import Encoding
-from pcclass.banks.making import first_copies, split_to_store, stored_names
-from pcclass.banks.recipe import Recipe
-from pcclass.datasets import Dataset
+from pcclass.banks.encoder import Encoding
+from pcclass.banks.fit import Bank, Draft, assemble
+from pcclass.banks.recipe import BankRecipe
+from pcclass.banks.stored import Objects, unpack_objects
+from pcclass.datasets import Dataset, Split
 from pcclass.errors import UsageError
-from pcclass.heads.stored import Objects, unpack_objects
-from pcclass.seen import cloud_digests
-from pcclass.store import ModelInfo, Tensors
+from pcclass.models.provenance import cloud_digests
+from pcclass.models.store import ModelInfo, Tensors
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,12 @@ def without_objects(info: ModelInfo, tensors: Tensors, clouds: np.ndarray) -> Ba
     return assemble(_draft(info, unpack_objects(tensors).where(kept)))
 
 
-def recipe_for_adding(info: ModelInfo, asked: Recipe) -> Recipe:
+def recipe_for_adding(info: ModelInfo, asked: BankRecipe) -> BankRecipe:
     """The bank's own recipe, with the head and use of size that are asked for now."""
-    own = Recipe(**info.config["recipe"])
+    own = BankRecipe(**info.config["recipe"])
     fixed = asdict(replace(own, pose=info.preprocessing.pose))
     for name in ("model", "pose", "squash", "simam", "points"):
-        if getattr(asked, name) not in (getattr(Recipe(), name), fixed[name]):
+        if getattr(asked, name) not in (getattr(BankRecipe(), name), fixed[name]):
             raise UsageError(f"adding cannot change the bank's {name}: build a new bank")
     if asked.head == "ridge" and info.config["encoder"]["geometry"] is None:
         raise UsageError("this bank holds features for the vote alone: build a new bank")
@@ -44,7 +44,7 @@ def recipe_for_adding(info: ModelInfo, asked: Recipe) -> Recipe:
     return replace(own, head=asked.head or own.head, size=size)
 
 
-def with_objects(bank: Bank, dataset: Dataset, recipe: Recipe, encoding: Encoding) -> Draft:
+def with_objects(bank: Bank, dataset: Dataset, recipe: BankRecipe, encoding: Encoding) -> Draft:
     """The bank, with those of the dataset's objects that it lacks.
 
     An object that the dataset puts in another class than the bank does is moved there.
@@ -95,3 +95,20 @@ def _listed(earlier: str, new: str) -> str:
 def _draft(info: ModelInfo, objects: Objects) -> Draft:
     recipe = info.config["recipe"]
     return Draft(info, objects, recipe["head"], recipe["size"])
+
+
+def split_to_store(dataset: Dataset) -> Split:
+    """Everything, unless the data itself sets objects aside for testing."""
+    return dataset.everything if dataset.split_generated else dataset.train
+
+
+def stored_names(split: Split, rows: np.ndarray) -> list[str]:
+    """Banks are passed on, so of an absolute path only the file's name is kept."""
+    names = (split.names[row] for row in rows)
+    return [os.path.basename(name) if os.path.isabs(name) else name for name in names]
+
+
+def first_copies(digests: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The rows that repeat no earlier object of their class. Copies would flatter leave-one-out."""
+    pairs = np.stack([digests, labels.astype(np.uint64)], 1)
+    return np.sort(np.unique(pairs, axis=0, return_index=True)[1])

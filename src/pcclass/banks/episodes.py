@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import torch
 
-from pcclass import devices, progress
-from pcclass.banks.choosing import fit_head
-from pcclass.banks.encoding import Encoding
-from pcclass.banks.recipe import Recipe
-from pcclass.heads.applying import AppliedHead
-from pcclass.heads.fitting import Examples
-from pcclass.heads.kernel import take
+from pcclass.banks.encoder import Encoding
+from pcclass.banks.fit import fit_head
+from pcclass.banks.heads import AppliedHead
+from pcclass.banks.heads.examples import Examples
+from pcclass.banks.heads.similarity import take
+from pcclass.banks.recipe import BankRecipe
+from pcclass.runtime import devices, progress
 
 
 def episode_accuracies(
@@ -30,7 +30,7 @@ def episode_accuracies(
     taken as posed, and their size is ignored.
     """
     episodes = list(episodes)
-    recipe = Recipe(model, head or "ridge", points=clouds.shape[1])
+    recipe = BankRecipe(model, head or "ridge", points=clouds.shape[1])
     used = np.unique(np.concatenate([rows for episode in episodes for rows in episode]))
     encoding = Encoding(recipe.encoder(), recipe.points, devices.choose_device(device, len(used)))
     features = encoding.run(clouds, used, "as-saved")

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, replace
 
+from pcclass.banks.descriptors import GeometryConfig
+from pcclass.banks.encoder import BankEncoder
+from pcclass.banks.heads import HEADS
+from pcclass.clouds.normalise import POSES
 from pcclass.errors import UsageError
-from pcclass.heads.applying import HEADS
-from pcclass.models.bank_encoder import BankEncoder
-from pcclass.models.geometry import GeometryConfig
 from pcclass.models.point_sim import CONFIGS
-from pcclass.preprocess import POSES
 
 FEWEST_POINTS, MOST_POINTS = 32, 8192
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BankRecipe:
     """`head`, `pose` and `size` are worked out from the data where they are None."""
 
     model: str = "point-sim"
@@ -36,7 +36,7 @@ class Recipe:
         if not FEWEST_POINTS <= self.points <= MOST_POINTS:
             raise UsageError(f"a bank takes {FEWEST_POINTS} to {MOST_POINTS} points a cloud")
 
-    def for_benchmark(self) -> "Recipe":
+    def for_benchmark(self) -> "BankRecipe":
         """Benchmarks follow the papers: a vote among upright objects of no particular size."""
         head, pose = self.head or "vote", self.pose or "upright"
         return replace(self, head=head, pose=pose, size=bool(self.size))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from pcclass import devices
-from pcclass.allocator import keep_freed_memory
 from pcclass.bench import networks, point_sim
 from pcclass.bench.stored import stored_row
 from pcclass.bench.timing import Bench, Row
+from pcclass.runtime import devices
+from pcclass.runtime.allocator import keep_freed_memory
 
 __all__ = ["Row", "run_benchmarks"]
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from pcclass.bench.timing import Bench, Job, Row, generated_clouds
+from pcclass.clouds.normalise import Preprocessing, prepare
 from pcclass.models.base import Network
 from pcclass.models.networks import build_network, network_config, plain_form
-from pcclass.preprocess import Preprocessing, prepare
-from pcclass.scorers.network import NetworkScorer
-from pcclass.store import ModelInfo
+from pcclass.models.store import ModelInfo
+from pcclass.models.torch_scorer import TorchScorer
 from pcclass.training.cuda_graph import EAGER_CALLS
 from pcclass.training.learner import Learner, choose_precision
 from pcclass.training.recipes import PAPER_RECIPES, Recipe
@@ -45,7 +45,7 @@ def _classifying(network: Network, info: ModelInfo, size: str, bench: Bench) -> 
     """From raw clouds to scores. PointFormer takes one graph size, but for the GMPF row."""
 
     def row(task: str, scales: list[int], fast: Sequence[int], plain: Sequence[int]) -> Row:
-        scorer = NetworkScorer(network, info, bench.device, scales)
+        scorer = TorchScorer(network, info, bench.device, scales)
 
         def job(clouds: np.ndarray) -> object:
             return scorer.scores(prepare(clouds, Preprocessing()))

@@ -6,15 +6,15 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
+from pcclass.banks.encoder import BankEncoder
+from pcclass.banks.heads.examples import Examples, Head
+from pcclass.banks.heads.similarity import Kernel, take
+from pcclass.banks.stored import Objects, pack
 from pcclass.bench.timing import Bench, Job, Row, generated_clouds
-from pcclass.classifier import Classifier
-from pcclass.heads.fitting import Examples, Head
-from pcclass.heads.kernel import Kernel, take
-from pcclass.heads.stored import Objects, pack
-from pcclass.models.bank_encoder import BankEncoder
+from pcclass.clouds.normalise import Preprocessing, prepare
+from pcclass.inference.classifier import Classifier
 from pcclass.models.point_sim import CONFIGS
-from pcclass.preprocess import Preprocessing, prepare
-from pcclass.store import ModelInfo
+from pcclass.models.store import ModelInfo
 
 MODELS = tuple(CONFIGS)
 _OBJECTS, _CLASSES, _GAMMA = 9843, 40, 27.0

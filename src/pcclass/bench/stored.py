@@ -1,9 +1,9 @@
 """Any stored model, as users run it."""
 
 from pcclass.bench.timing import Bench, Row
-from pcclass.classifier import Classifier
-from pcclass.loading import load
-from pcclass.scorers import GRAPH
+from pcclass.inference.classifier import Classifier
+from pcclass.inference.loading import load
+from pcclass.models.store import GRAPH
 
 _BATCHES = {"cpu": (128,), "cuda": (64, 1024)}
 _PLAIN_BATCHES = {"cpu": (1, 4, 16), "cuda": (16, 64, 256)}

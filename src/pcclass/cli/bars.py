@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from pcclass.cli.console import message
-from pcclass.progress import Task
-from pcclass.text import printable
+from pcclass.runtime.progress import Task
+from pcclass.runtime.text import printable
 
 _FIRST_LINE_SECONDS = 2
 _LINE_SECONDS = 15

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from pcclass import progress
-from pcclass.cli.console import message
-from pcclass.cli.records import STDIN, shown_name
+from pcclass.cli.console import STDIN, message, shown_name
 from pcclass.errors import UsageError
+from pcclass.runtime import progress
 
 if TYPE_CHECKING:
-    from pcclass.sources import Failure, Source
+    from pcclass.inference.answers import Failure
+    from pcclass.inference.batches import Source
 
 Result = TypeVar("Result")
 _QUIET_SECONDS = 2
@@ -37,7 +37,7 @@ class UpAxis(str, Enum):
 
 
 def _formats(incomplete: str) -> list[str]:
-    from pcclass.io.detection import READERS
+    from pcclass.io.formats import READERS
 
     return [name for name in READERS if name.startswith(incomplete)]
 
@@ -62,6 +62,10 @@ Format = Annotated[
         metavar="EXT", autocompletion=_formats, help="The format, where the name does not tell."
     ),
 ]
+Columns = Annotated[
+    str | None,
+    typer.Option(metavar="NAMES", help="Name a table's columns in order, as in time,x,y,z."),
+]
 Up = Annotated[
     UpAxis, typer.Option(help="The inputs' up axis, for a model that needs upright objects.")
 ]
@@ -82,7 +86,7 @@ class Inputs:
     _skipped: int = 0
 
     def __post_init__(self) -> None:
-        from pcclass.io.detection import checked_format
+        from pcclass.io.formats import checked_format
 
         if self.format is not None:
             checked_format(self.format)
@@ -113,7 +117,7 @@ class Inputs:
 
         A long job shows its progress under `verb`, if there is one.
         """
-        from pcclass.sources import Failure
+        from pcclass.inference.answers import Failure
 
         began, task = time.monotonic(), None
         with ExitStack() as stack:

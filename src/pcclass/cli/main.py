@@ -11,19 +11,19 @@ from typing import Annotated, Any
 import typer
 
 import pcclass
-from pcclass import progress
 from pcclass.cli.bars import ProgressDisplay
-from pcclass.cli.bench import bench
-from pcclass.cli.build_bank import build_bank
+from pcclass.cli.commands.bench import bench
+from pcclass.cli.commands.build_bank import build_bank
+from pcclass.cli.commands.download import download
+from pcclass.cli.commands.embed import embed
+from pcclass.cli.commands.eval import evaluate
+from pcclass.cli.commands.export import export
+from pcclass.cli.commands.models import models
+from pcclass.cli.commands.predict import predict
+from pcclass.cli.commands.train import train
 from pcclass.cli.console import message
-from pcclass.cli.download import download
-from pcclass.cli.embed import embed
-from pcclass.cli.eval import evaluate
-from pcclass.cli.export import export
-from pcclass.cli.models import models
-from pcclass.cli.predict import predict
-from pcclass.cli.train import train
 from pcclass.errors import PcclassError, UsageError
+from pcclass.runtime import progress
 
 _INTERRUPTED = 130
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pcclass import threads
+from pcclass.runtime import threads
 
 
 class DeviceName(str, Enum):

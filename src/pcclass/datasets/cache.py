@@ -18,14 +18,13 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from pcclass import __version__, progress
-from pcclass.atomic import atomic_path
-from pcclass.datasets.disk import locked
-from pcclass.datasets.listing import Reader
-from pcclass.datasets.side_files import gltf_buffers
+from pcclass import __version__
+from pcclass.datasets.layouts import Reader
 from pcclass.errors import DatasetError, PcclassError, ReadError
-from pcclass.paths import cache_dir
-from pcclass.threads import map_in_order
+from pcclass.io.walking import gltf_buffers
+from pcclass.runtime import progress
+from pcclass.runtime.files import atomic_path, cache_dir, locked
+from pcclass.runtime.threads import map_in_order
 
 # Some file systems keep times to 2 s, so a file this fresh could change again under one stamp.
 SETTLING_NS = 2_000_000_000

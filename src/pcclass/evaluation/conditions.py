@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcclass import augment
+from pcclass.clouds import damage
 from pcclass.errors import ReadError, UsageError
 from pcclass.io import clean_cloud
 
@@ -21,10 +21,10 @@ class Corruption(NamedTuple):
         """Read "KIND" or "KIND:AMOUNT"."""
         kind, colon, number = text.partition(":")
         try:
-            amount = float(number) if colon else augment.DEFAULT_AMOUNTS.get(kind)
+            amount = float(number) if colon else damage.DEFAULT_AMOUNTS.get(kind)
         except ValueError:
             raise UsageError(f"the amount in {text!r} is not a number") from None
-        augment.check_corruption(kind, amount)
+        damage.check_corruption(kind, amount)
         return cls(kind, amount)
 
     def __str__(self) -> str:
@@ -45,7 +45,7 @@ class Conditions:
         cls, rotate: str, corrupt: str | Sequence[str], points: int | None, seed: int
     ) -> "Conditions":
         """Check a caller's options, before any long job starts."""
-        augment.check_rotation(rotate)
+        damage.check_rotation(rotate)
         if points is not None and points < 1:
             raise UsageError(f"points must be positive, not {points}")
         texts = [corrupt] if isinstance(corrupt, str) else corrupt
@@ -56,17 +56,17 @@ class Conditions:
         if self.points is not None and self.points > clouds.shape[1]:
             raise UsageError(f"the model reads {clouds.shape[1]} points, not {self.points}")
         if not self.corruptions and self.points is None:
-            return list(augment.rotate(clouds, self.rotate, rng))
+            return list(damage.rotate(clouds, self.rotate, rng))
         return [self._damaged(cloud, rng) for cloud in clouds]
 
     def _damaged(self, cloud: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # Repeats would shield a short cloud from dropout, and noise would turn them into points.
         cloud = rng.permutation(_distinct(cloud))[: self.points]
         for kind, amount in self.corruptions:
-            cloud = _distinct(augment.corrupt(cloud[None], kind, rng, amount)[0])
+            cloud = _distinct(damage.corrupt(cloud[None], kind, rng, amount)[0])
         if len(cloud) < 2:
             raise UsageError(f"too little is left of an object with {self}")
-        cloud = augment.rotate(cloud[None], self.rotate, rng)[0]
+        cloud = damage.rotate(cloud[None], self.rotate, rng)[0]
         # A scan would pass through predict's cleaning. One too sparse for that still counts.
         with suppress(ReadError):
             cloud = clean_cloud(cloud, len(cloud))

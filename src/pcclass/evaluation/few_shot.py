@@ -12,9 +12,9 @@ from pcclass.datasets import Dataset, Skipped, load_dataset
 from pcclass.errors import UsageError
 from pcclass.evaluation.conditions import Conditions
 from pcclass.evaluation.held_out import GENERATED_SPLIT_NOTE
-from pcclass.evaluation.intervals import Z_95, Estimate
-from pcclass.paths import StrPath
-from pcclass.seen import cloud_digests
+from pcclass.evaluation.results import Z_95, Estimate
+from pcclass.models.provenance import cloud_digests
+from pcclass.runtime.files import StrPath
 
 QUERIES_PER_CLASS = 20
 DEFAULT_EPISODES = 100

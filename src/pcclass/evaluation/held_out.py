@@ -1,16 +1,20 @@
 """Choosing the test objects, so that no model is scored on what it learnt from."""
 
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from pcclass.classifier import Classifier
 from pcclass.datasets import Dataset, Split
 from pcclass.datasets.loading import load_again
 from pcclass.errors import DatasetError
-from pcclass.paths import StrPath
-from pcclass.seen import cloud_digests, were_seen
+from pcclass.inference.classifier import Classifier
+from pcclass.models.provenance import cloud_digests, were_seen
+from pcclass.runtime.files import StrPath
 
 GENERATED_SPLIT_NOTE = "The data have no test split, so a seeded, stratified one is tested."
 
@@ -75,3 +79,23 @@ def _trained_on(classifier: Classifier, source: StrPath, split: Split) -> np.nda
         clouds = split if is_loaded else load_again(source, points).everything
         names.update(compress(clouds.names, were_seen(record, clouds.points)))
     return np.array([name in names for name in split.names], bool)
+
+
+NO_MATCH = -1
+
+
+def match_classes(classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
+    """Return each class's position in `labels`, or NO_MATCH.
+
+    A name with no exact match may differ in case and separators ("Night Stand", "night_stand"),
+    provided that only one label fits.
+    """
+    exact = {label: position for position, label in enumerate(labels)}
+    keys = [_loosely(label) for label in labels]
+    uses = Counter(keys)
+    loose = {key: position for position, key in enumerate(keys) if uses[key] == 1}
+    return np.array([exact.get(name, loose.get(_loosely(name), NO_MATCH)) for name in classes])
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).casefold()

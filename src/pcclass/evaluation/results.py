@@ -1,24 +1,40 @@
 """The outcome of a test, and every figure that follows from it."""
 
 import csv
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcclass.atomic import atomic_path
-from pcclass.calibration import expected_calibration_error
 from pcclass.datasets import Skipped
 from pcclass.evaluation.conditions import Conditions
-from pcclass.evaluation.intervals import Estimate, mean_of, wilson
-from pcclass.paths import StrPath
-from pcclass.text import printable
+from pcclass.models.calibration import expected_calibration_error
+from pcclass.runtime.files import StrPath, atomic_path
+from pcclass.runtime.text import printable
 
 CSV_COLUMNS = ("name", "label", "predicted", "confidence", "correct")
 _PAIRS_IN_SUMMARY = 10
+
+
+class Estimate(NamedTuple):
+    """A measured share and the ends of its 95% interval, each from 0 to 1."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    @property
+    def range_text(self) -> str:
+        return f"{100 * self.low:.1f} to {self.high:.1%}"
 
 
 class ClassResult(NamedTuple):
@@ -171,3 +187,23 @@ def _spreadsheet_text(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the text as a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+Z_95 = NormalDist().inv_cdf(0.975)
+
+
+def wilson(hits: int, count: int) -> Estimate:
+    """Wilson's score interval, which stays honest for few objects and for shares near 1."""
+    centre = (hits + Z_95**2 / 2) / (count + Z_95**2)
+    reach = Z_95 * math.sqrt(hits * (count - hits) / count + Z_95**2 / 4) / (count + Z_95**2)
+    return Estimate(
+        hits / count, centre - reach if hits else 0.0, centre + reach if hits < count else 1.0
+    )
+
+
+def mean_of(estimates: Sequence[Estimate]) -> Estimate:
+    """The mean of independent shares; their distances to each end add in quadrature (MOVER)."""
+    mean = math.fsum(each.value for each in estimates) / len(estimates)
+    below = math.hypot(*(each.value - each.low for each in estimates)) / len(estimates)
+    above = math.hypot(*(each.high - each.value for each in estimates)) / len(estimates)
+    return Estimate(mean, mean - below, mean + above)

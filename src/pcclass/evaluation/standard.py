@@ -7,19 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pcclass import progress, registry
-from pcclass.classifier import Classifier
 from pcclass.datasets import Dataset, load_dataset
-from pcclass.datasets.catalogue import DATASETS
 from pcclass.datasets.loading import load_again
+from pcclass.datasets.named.catalogue import DATASETS
 from pcclass.errors import DatasetError, UsageError
-from pcclass.evaluation.classes import NO_MATCH, match_classes
 from pcclass.evaluation.conditions import Conditions
-from pcclass.evaluation.held_out import HeldOut, hold_out
+from pcclass.evaluation.held_out import NO_MATCH, HeldOut, hold_out, match_classes
 from pcclass.evaluation.results import Evaluation, Mistake
-from pcclass.loading import load
-from pcclass.paths import StrPath
-from pcclass.text import some_of
+from pcclass.inference.classifier import Classifier
+from pcclass.inference.loading import load
+from pcclass.models import registry
+from pcclass.runtime import progress
+from pcclass.runtime.files import StrPath
+from pcclass.runtime.text import some_of
 
 # Fixed, because the random draws of a seed follow the chunks.
 _CHUNK = 256

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
-from pcclass.io import limits
 from pcclass.io.layouts import (
     MOST_CHANNELS,
     channels_first,
@@ -17,6 +17,7 @@ from pcclass.io.layouts import (
     point_rows,
 )
 from pcclass.io.shapes import Points, Shape
+from pcclass.runtime import limits
 
 
 class Stored(Protocol):
@@ -48,14 +49,14 @@ def array_shapes(array: Stored, index: int | None = None) -> Iterator[Shape]:
     array = Squeezed(array)
     shape = array.shape
     if array.dtype.names and shape:
-        yield Points((coordinates(b).reshape(-1, 3) for b in _slices(array)), index=index)
+        yield Points((Cloud(coordinates(b).reshape(-1, 3)) for b in _slices(array)), index=index)
         return
     if array.dtype.kind not in "fiu":
         raise ReadError(f"the data are not three-dimensional points: their type is {array.dtype}")
     if len(shape) not in (2, 3) or 0 in shape:
         raise not_points(shape)
     if len(shape) == 2:
-        yield Points(_rows(array), index=index)
+        yield Points(map(Cloud, _rows(array)), index=index)
     elif max(shape[1:]) < limits.FEWEST_POINTS:
         raise not_points(shape)
     elif shape[0] == 3 and min(shape[1:]) > MOST_CHANNELS and array.dtype.kind == "f":
@@ -76,13 +77,15 @@ def axis_shapes(axes: list[Stored], index: int | None) -> Iterator[Shape]:
         if not _traces_curves(rows):
             yield from _batch(rows, index)
             return
-    yield Points(_slices(points.reshape(-1, 3)), index=index)
+    yield Points(map(Cloud, _slices(points.reshape(-1, 3))), index=index)
 
 
 def _batch(array: Stored, index: int | None) -> Iterator[Shape]:
     clouds = (cloud for block in _slices(array) for cloud in block)
     for position, cloud in enumerate(clouds, index or 0):
-        yield Points(map(point_rows, [cloud]), index=position)  # Lazy: one may be refused.
+        yield Points(
+            map(Cloud, map(point_rows, [cloud])), index=position
+        )  # Lazy: one may be refused.
 
 
 def _byte_count(array: Stored) -> int:
@@ -141,4 +144,4 @@ def _traces_curves(array: Stored) -> bool:
 def _grid(array: Stored) -> Iterator[Shape]:
     if not _is_grid(array):
         raise not_points(array.shape)
-    yield Points(block[..., :3].reshape(-1, 3) for block in _slices(array))
+    yield Points(Cloud(block[..., :3].reshape(-1, 3)) for block in _slices(array))

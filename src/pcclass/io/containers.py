@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
 from pcclass.io.arrays import Squeezed, Stored, array_shapes, axis_shapes, whole
 from pcclass.io.layouts import MOST_CHANNELS, coordinate_fields, is_feature_table, point_rows
-from pcclass.io.polygons import Polygons, mesh_or_points
+from pcclass.io.meshes import Polygons, mesh_or_points
 from pcclass.io.shapes import Shape
+from pcclass.runtime import limits
 
 # Names of the array of coordinates, best first.
 _POINT_NAMES = (

@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io.text import WINDOWS_NAN
+from pcclass.io.lines import WINDOWS_NAN
 
 _MISSING = re.compile(rf"|-|--|\?|#?n/?a|null|none|nil|\\N|#[a-z/0]+[!?]|-?(?:{WINDOWS_NAN})", re.I)
 _DELIMITERS = (";", "\t", "|", ",", None)  # None: runs of blanks.

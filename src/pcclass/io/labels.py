@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
 from pcclass.io.lattices import labels_before_lattice
+from pcclass.runtime import limits
 
 SAMPLE_ROWS = 1024
 _FEWEST_SLICES = 8

@@ -3,15 +3,15 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
 from pcclass.io.counters import OPENING_ROWS, leading_counters
 from pcclass.io.features import COMPARED_COLUMNS, is_image, require_coordinates
 from pcclass.io.labels import SAMPLE_ROWS, leading_labels
+from pcclass.runtime import limits
 
 MOST_CHANNELS = 15  # Coordinates, then normals, colours, labels and the like.
 _MOST_FEATURES = 512
@@ -87,12 +87,6 @@ def coordinate_fields(dtype: np.dtype) -> list[str]:
         return [fields[axis] for axis in "xyz"]
     vectors = (name for key, name in fields.items() if _POSITION_NAMES.fullmatch(key))
     return [name for name in vectors if dtype[name].shape == (3,)][-1:]
-
-
-def in_blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Views of `rows`, each small enough to work on in the processor's cache."""
-    for start in range(0, len(rows), limits.BLOCK_ROWS):
-        yield rows[start : start + limits.BLOCK_ROWS]
 
 
 def not_points(shape: tuple[int, ...]) -> ReadError:

@@ -4,33 +4,33 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib import import_module
 from typing import IO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from pcclass.clouds.cleaning import clean_blocks
+from pcclass.clouds.cloud import Cloud
+from pcclass.clouds.rotations import turn_to_y_up
+from pcclass.clouds.surface import sample_surface
 from pcclass.errors import PcclassError, ReadError, UsageError
-from pcclass.io import detection
-from pcclass.io.cleaning import clean_blocks
-from pcclass.io.sampling import sample_surface
+from pcclass.io import formats
+from pcclass.io.layouts import point_rows
+from pcclass.io.opening import open_file
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import open_source
-from pcclass.paths import StrPath
-from pcclass.preprocess.axes import turn_to_y_up
-
-
-@dataclass(frozen=True)
-class Cloud:
-    """One object of a file."""
-
-    points: np.ndarray  # (n, 3) float64, in the file's units.
-    index: int | None = None  # Its position, in a file that holds many clouds.
-    upright: bool = False  # The format declares its up axis, and the points were turned Y-up.
+from pcclass.runtime.files import StrPath
+from pcclass.runtime.limits import in_blocks
 
 
 def read_clouds(
-    source: StrPath | IO[bytes], count: int, *, format: str | None = None, seed: int = 0
+    source: StrPath | IO[bytes],
+    count: int,
+    *,
+    format: str | None = None,
+    columns: str | None = None,
+    seed: int = 0,
 ) -> Iterator[Cloud]:
     """Yield each object in a file or a binary stream.
 
@@ -40,11 +40,13 @@ def read_clouds(
     if count < 1:
         raise UsageError(f"the count of points must be at least 1, not {count}")
     name = source if isinstance(source, str | os.PathLike) else str(getattr(source, "name", ""))
-    spelt = detection.checked_format(format) if format else detection.extension(name)
+    spelt = formats.checked_format(format) if format else formats.extension(name)
     faults = []
-    with _plain_errors(), open_source(source) as opened:
-        reader = detection.choose_reader(opened.peek(detection.HEAD_BYTES), spelt)
-        shapes = import_module(f"pcclass.io.formats.{reader}").read(opened)
+    with _plain_errors(), open_file(source) as opened:
+        reader = formats.choose_reader(opened.peek(formats.HEAD_BYTES), spelt)
+        shapes = import_module(f"pcclass.io.formats.{reader}").read(
+            replace(opened, columns=columns)
+        )
         while shape := _next_shape(shapes):
             try:
                 points = _points_of(shape, count, seed)
@@ -55,7 +57,7 @@ def read_clouds(
                 continue
             if shape.index is None:
                 _next_shape(shapes)  # A reader checks the file's end last, and may yet refuse it.
-            yield Cloud(points, shape.index, upright=shape.up is not None)
+            yield Cloud(points, index=shape.index, upright=shape.up is not None)
     if faults:
         others = f" (and {len(faults) - 1:,} more unusable clouds)" if faults[1:] else ""
         raise ReadError(faults[0] + others)
@@ -66,6 +68,7 @@ def read_points(
     count: int = 4096,
     *,
     format: str | None = None,
+    columns: str | None = None,
     seed: int = 0,
     index: int | None = None,
 ) -> np.ndarray:
@@ -74,7 +77,7 @@ def read_points(
     A mesh is sampled by area and a larger cloud is thinned. A smaller cloud is repeated: its n
     distinct points come first. `index` picks one cloud from a file that holds many.
     """
-    for cloud in read_clouds(path, count, format=format, seed=seed):
+    for cloud in read_clouds(path, count, format=format, columns=columns, seed=seed):
         if index is None and cloud.index is not None:
             raise ReadError("the file holds many clouds; choose one with index=")
         if (cloud.index or 0) == (index or 0):
@@ -90,7 +93,7 @@ def _next_shape(shapes: Iterator[Shape]) -> Shape | None:
 def _points_of(shape: Shape, count: int, seed: int) -> np.ndarray:
     with np.errstate(all="ignore"):
         if isinstance(shape, Points):
-            points = clean_blocks(shape.blocks, count)
+            points = clean_blocks((block.points for block in shape.blocks), count)
         else:
             points = sample_surface(shape.blocks, count, seed)
     return points if shape.up is None else points @ turn_to_y_up(shape.up)
@@ -112,3 +115,18 @@ def _plain_errors() -> Iterator[None]:
         # The libraries behind the readers raise errors of every type on a damaged file.
         detail = " ".join(f"{type(error).__name__}: {error}".split())[:160]
         raise ReadError(f"the file is damaged or cut short ({detail})") from error
+
+
+def clean_cloud(array: ArrayLike, count: int) -> np.ndarray:
+    """At most `count` distinct points of an (N, 3) array, as (n, 3) float64.
+
+    Further columns are ignored and (3, N) is accepted. Rows that are not finite and a few far
+    strays are dropped; a larger cloud is thinned to an even cover.
+    """
+    try:
+        array = np.asarray(array)
+    except ValueError:
+        raise ReadError(
+            "the data are not three-dimensional points: rows differ in length"
+        ) from None
+    return clean_blocks(in_blocks(point_rows(array)), count)

@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
+
 Axis = Literal["x", "y", "z"]
 
 
@@ -20,9 +22,9 @@ class Surface:
 
 @dataclass(frozen=True)
 class Points:
-    """Blocks of points, each (n, 3). `index` is the position in a file of many clouds."""
+    """Blocks of points. `index` is the position in a file of many clouds."""
 
-    blocks: Iterable[np.ndarray]
+    blocks: Iterable[Cloud]
     up: Axis | None = None
     index: int | None = None
 

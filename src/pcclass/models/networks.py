@@ -11,8 +11,7 @@ from torch import nn
 
 from pcclass.errors import ModelError, UsageError
 from pcclass.models import point_simp, pointformer
-from pcclass.models.base import Network
-from pcclass.models.joined import Joined
+from pcclass.models.base import Joined, Network
 from pcclass.models.layers import EdgeLayer
 from pcclass.ops.dispatch import use_backend
 

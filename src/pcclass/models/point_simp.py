@@ -6,13 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from pcclass.models.base import Network
-from pcclass.models.folded_stem import FoldedStem
 from pcclass.models.layers import Dense, EdgeLayer, classifier_head, wave_table
-from pcclass.models.stem import Stem
+from pcclass.models.lite import FoldedStem, Stem
+from pcclass.ops.dispatch import working_precision
 from pcclass.ops.edges import edge_max
 from pcclass.ops.groups import edge_geometry, geometry, max_and_mean, squash_attend
 from pcclass.ops.neighbours import nearest
-from pcclass.ops.precision import working_precision
 from pcclass.ops.sampling import gather
 
 _POSITION_GAIN = 8  # Brings neighbours' offsets to the scale of their features' differences.

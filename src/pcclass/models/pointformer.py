@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from pcclass.errors import UsageError
 from pcclass.models.base import Network
-from pcclass.models.folded_stem import FoldedStem
 from pcclass.models.layers import Dense, EdgeLayer, Graph, classifier_head
-from pcclass.models.stem import Stem
+from pcclass.models.lite import FoldedStem, Stem
 from pcclass.ops.attention import attention_pool, edge_attention
 from pcclass.ops.edges import SLOPE
 from pcclass.ops.feature_neighbours import nearest_features

@@ -6,11 +6,15 @@ tensors on that device. It must exist, unless `LEFT_TO_PYTORCH` lists it.
 """
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, Literal, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.autograd.function import Function, once_differentiable
 
 from pcclass.ops.cuda import triton_is_usable
 
@@ -53,3 +57,48 @@ def with_kernels(twin: Operation) -> Operation:
         return _implementation(twin, _forced.get() or first.device.type)(first, *args, **kwargs)
 
     return cast(Operation, dispatch)
+
+
+Forward = Callable[..., tuple[Tensor, Sequence[Tensor]]]
+Backward = Callable[..., Sequence[Tensor | None]]
+
+
+class _Kernels(Function):
+    @staticmethod
+    def forward(ctx: Any, forward: Forward, backward: Backward, *tensors: Tensor) -> Tensor:
+        out, saved = forward(*tensors)
+        ctx.save_for_backward(*saved)
+        ctx.gradients = backward
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return None, None, *ctx.gradients(grad.contiguous(), *ctx.saved_tensors)
+
+
+def with_gradient(forward: Forward, backward: Backward, *tensors: Tensor) -> Tensor:
+    """Call `forward(*tensors) -> (result, tensors to save)`, and give the result.
+
+    `backward(contiguous gradient, *saved)` returns a gradient or None for each of `tensors`.
+    """
+    return _Kernels.apply(forward, backward, *tensors)
+
+
+def full_precision(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Switch autocast off on the tensor's device: 8 bits are too few for distances and angles."""
+    device = tensor.device.type
+    if torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return nullcontext()
+
+
+def working_type(tensor: Tensor) -> torch.dtype:
+    """Autocast's type on the tensor's device, if that is on, and else the tensor's own."""
+    device = tensor.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
+
+
+def working_precision(tensor: Tensor) -> Tensor:
+    """The tensor in its `working_type`. Cast once, it is not cast again at each use."""
+    return tensor.to(working_type(tensor))

@@ -7,9 +7,8 @@ be a multiple of 16.
 import torch
 from torch import Tensor
 
-from pcclass.ops.dispatch import with_kernels
+from pcclass.ops.dispatch import full_precision, with_kernels
 from pcclass.ops.edges import edge_values
-from pcclass.ops.precision import full_precision
 
 ENERGY_FLOOR = 1e-4  # SimAM's lambda.
 LENGTH_FLOOR = 1e-8  # Keeps the gradient of a zero vector's length finite.

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from pcclass.ops.dispatch import with_kernels
-from pcclass.ops.precision import full_precision
+from pcclass.ops.dispatch import full_precision, with_kernels
 
 
 def second_order(vectors: Tensor, axis: int = -1) -> Tensor:

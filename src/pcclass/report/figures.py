@@ -5,10 +5,9 @@ from html import escape
 
 import numpy as np
 
-from pcclass.evaluation.intervals import Estimate, wilson
-from pcclass.evaluation.results import Evaluation
-from pcclass.report.projection import View
-from pcclass.text import printable, shortened
+from pcclass.clouds.views import View
+from pcclass.evaluation.results import Estimate, Evaluation, wilson
+from pcclass.runtime.text import printable, shortened
 
 _NAME_LENGTH = 24
 _LETTER_WIDTH = 7.5

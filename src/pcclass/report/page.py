@@ -7,13 +7,11 @@ from importlib.resources import files
 import numpy as np
 
 from pcclass import __version__
-from pcclass.atomic import atomic_path
-from pcclass.evaluation.intervals import Estimate
-from pcclass.evaluation.results import Evaluation, Mistake
-from pcclass.paths import StrPath
+from pcclass.clouds.views import views
+from pcclass.evaluation.results import Estimate, Evaluation, Mistake
 from pcclass.report import figures
 from pcclass.report.figures import text
-from pcclass.report.projection import views
+from pcclass.runtime.files import StrPath, atomic_path
 
 _NAMED_CLASS_LIMIT = 50
 _CLOSE_UP_CLASSES = 30

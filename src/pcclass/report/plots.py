@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pcclass.atomic import atomic_path
 from pcclass.errors import UsageError
-from pcclass.extras import require
-from pcclass.paths import StrPath
+from pcclass.runtime.extras import require
+from pcclass.runtime.files import StrPath, atomic_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,5 +1,5 @@
 """Training Point-SimP and PointFormer."""
 
-from pcclass.training.run import Trained, train
+from pcclass.training.plan import Trained, train
 
 __all__ = ["Trained", "train"]

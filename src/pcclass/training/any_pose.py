@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcclass import progress
-from pcclass.augment import corrupt
+from pcclass.clouds.damage import corrupt
+from pcclass.clouds.normalise import prepare_in_own_frame
 from pcclass.datasets import Split
 from pcclass.io import clean_cloud
-from pcclass.preprocess.normalise import prepare_in_own_frame
-from pcclass.scorers.outputs import DIRECTIONS
-from pcclass.store import ModelInfo
+from pcclass.models.scoring import DIRECTIONS
+from pcclass.models.store import ModelInfo
+from pcclass.runtime import progress
 from pcclass.training.augmentation import augment, mix
 from pcclass.training.objective import Objective
 from pcclass.training.recipes import Recipe

@@ -1,7 +1,8 @@
-"""Checkpoints: an unfinished run in one safetensors file."""
+"""How far a run has come, in steps and in time."""
 
 import json
-from dataclasses import asdict, dataclass
+import logging
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,43 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from pcclass.atomic import atomic_path
-from pcclass.errors import ModelError
-from pcclass.training.position import Position
+from pcclass.errors import ModelError, UsageError
+from pcclass.models.store import read_info
+from pcclass.runtime.files import atomic_path
+from pcclass.training.options import Options, differences
 from pcclass.training.recipes import Augmentation, Recipe
-from pcclass.training.request import Options
+
+# A lap longer than both of these was mostly a pause (SIGSTOP, a closed lid), and is cut short.
+LONGEST_LAP_SECONDS = 5.0
+LONGEST_LAP_STEPS = 10
+
+
+@dataclass
+class Position:
+    """All that a run must remember besides its tensors."""
+
+    step: int = 0
+    seconds: float = 0.0
+    time_spent: float = 0.0  # The share of the schedule that the time limit has used up.
+    loss_sum: float = 0.0  # Since the last record.
+    records: list[dict[str, Any]] = field(default_factory=list)
+
+    def add_lap(self, seconds: float, steps: int, time_limit: float | None) -> None:
+        """Count the time that the last `steps` steps took."""
+        usual = steps * self.seconds / self.step
+        seconds = min(seconds, max(LONGEST_LAP_SECONDS, LONGEST_LAP_STEPS * usual))
+        if time_limit is not None:
+            # What is left of the schedule is spread over the time left, so a resumed run may be
+            # given another limit without a jump in the learning rate.
+            left = time_limit - self.seconds
+            rest = 1 - self.time_spent
+            self.time_spent = 1.0 if seconds >= left else self.time_spent + rest * seconds / left
+        self.seconds += seconds
+
+    def progress(self, total_steps: int | None) -> float:
+        """The share of the schedule that is done: by steps or by time, whichever is ahead."""
+        return max(self.time_spent, self.step / total_steps if total_steps else 0.0)
+
 
 FORMAT_VERSION = 1
 METADATA_KEY = "pcclass-checkpoint"
@@ -68,3 +101,92 @@ def load_checkpoint(path: Path) -> Checkpoint:
         return Checkpoint(Plan(**plan | {"recipe": recipe}), position, tensors)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{path} is damaged, or is not a pcclass checkpoint") from error
+
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """The model file, and the checkpoint and the log beside it."""
+
+    model: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self._beside("checkpoint")
+
+    @property
+    def log(self) -> Path:
+        return self._beside("log.jsonl")
+
+    def _beside(self, suffix: str) -> Path:
+        return self.model.with_name(f"{self.model.name.removesuffix('.safetensors')}.{suffix}")
+
+    def _has_model(self) -> bool:
+        return self.model.exists() and self.model.stat().st_size > 0
+
+    def check_writable(self, resume: bool, overwrite: bool) -> None:
+        """Refuse to start where that would destroy earlier work unasked."""
+        if resume and overwrite:
+            raise UsageError("--resume continues a run and --overwrite discards it: choose one")
+        if self.model.exists() and not self.model.is_file():
+            raise UsageError(f"{self.model} is not a plain file; give -o the model's file name")
+        if resume or overwrite:
+            return
+        if self.checkpoint.exists():
+            raise UsageError(
+                f"{self.checkpoint} holds an unfinished run: continue it with --resume,"
+                " discard it with --overwrite, or give another -o"
+            )
+        if self._has_model():
+            raise UsageError(
+                f"{self.model} exists: replace it with --overwrite, or give another -o"
+            )
+
+    def is_finished(self, options: Options, fingerprint: str) -> bool:
+        """Whether the run to resume has already written its model."""
+        if self.checkpoint.exists() or not self._has_model():
+            return False
+        training = read_info(self.model).training
+        if "options" not in training:
+            raise UsageError(f"cannot resume: {self.model} was not written by pcclass train")
+        _check_same(self.model, training["options"], training["fingerprint"], options, fingerprint)
+        logger.info("%s is already finished", self.model)
+        return True
+
+    def resumed(self, plan: Plan) -> Checkpoint | None:
+        """The checkpoint to continue from, or None if the run ended before it wrote one."""
+        if not self.checkpoint.exists():
+            logger.warning("there is no %s to resume, so training starts afresh", self.checkpoint)
+            return None
+        checkpoint = load_checkpoint(self.checkpoint)
+        was = checkpoint.plan
+        _check_same(self.checkpoint, was.options, was.fingerprint, plan.options, plan.fingerprint)
+        return checkpoint
+
+    def write_log(self, records: list[dict[str, Any]]) -> None:
+        """Start the log with `records`, dropping lines from steps that will be taken again."""
+        with atomic_path(self.log) as temporary:
+            temporary.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+    def append_log(self, record: dict[str, Any]) -> None:
+        """Add a line to the log."""
+        with self.log.open("a") as log:
+            print(json.dumps(record), file=log)
+
+    def read_log(self) -> list[dict[str, Any]]:
+        """The log's records."""
+        return [json.loads(line) for line in self.log.read_text().splitlines()]
+
+
+def _check_same(
+    path: Path, options: Options, fingerprint: str, new_options: Options, new_fingerprint: str
+) -> None:
+    if changes := differences(options, new_options):
+        raise UsageError(
+            f"cannot resume: {path} was trained with {', '.join(changes)}."
+            " Repeat its options, or start a new run from a finished model with --from"
+        )
+    if fingerprint != new_fingerprint:
+        raise UsageError(f"cannot resume: the data have changed since {path} was written")

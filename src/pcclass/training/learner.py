@@ -8,8 +8,8 @@ from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from pcclass.distributed import world_size
 from pcclass.errors import UsageError
+from pcclass.runtime.distributed import world_size
 from pcclass.training.cuda_graph import Replayed
 from pcclass.training.optimisers import build_optimisers
 from pcclass.training.recipes import Recipe

@@ -11,15 +11,13 @@ from typing import Any
 
 import torch
 
-from pcclass import progress
-from pcclass.distributed import gather, rank
 from pcclass.errors import ModelError
-from pcclass.training.batches import Batches
-from pcclass.training.checkpoint import Checkpoint, Plan, save_checkpoint
-from pcclass.training.files import RunFiles
+from pcclass.runtime import progress
+from pcclass.runtime.distributed import gather, rank
+from pcclass.training.checkpoint import Checkpoint, Plan, Position, RunFiles, save_checkpoint
 from pcclass.training.interrupts import deferred_signals
 from pcclass.training.learner import Learner
-from pcclass.training.position import Position
+from pcclass.training.objective import Batches
 
 logger = logging.getLogger(__name__)
 

@@ -1,186 +1,190 @@
-"""`pcclass.train`: from what was asked for to a model file."""
+"""Carrying out a planned run: set up, loop, calibrate and save."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+import logging
+from dataclasses import asdict, dataclass, replace
+from typing import Any, cast
 
 import numpy as np
+import torch
 
-from pcclass.datasets import Dataset, Skipped, load_dataset, stratified_split
-from pcclass.datasets.splitting import stable_held_out
-from pcclass.devices import choose_device
-from pcclass.distributed import on_first_rank, process_group, world_size
-from pcclass.errors import UsageError
-from pcclass.models.networks import network_config
-from pcclass.paths import StrPath
-from pcclass.seen import cloud_digests
-from pcclass.store import read_info
-from pcclass.training.checkpoint import Plan
-from pcclass.training.files import RunFiles
-from pcclass.training.fitting import Controls, Job, fit
-from pcclass.training.learner import choose_precision
-from pcclass.training.recipes import PAPER_RECIPES, Recipe, preset
-from pcclass.training.request import given
-from pcclass.training.start import Source, open_source
+import pcclass
+from pcclass.clouds.normalise import Preprocessing
+from pcclass.datasets import Dataset
+from pcclass.errors import ModelError, UsageError
+from pcclass.models.provenance import seen_record
+from pcclass.models.store import ModelInfo, save_model
+from pcclass.runtime.allocator import keep_freed_memory
+from pcclass.runtime.distributed import on_first_rank, rank, world_size
+from pcclass.training.checkpoint import Checkpoint, Plan, Position, RunFiles
+from pcclass.training.fine_tuning import Pretrained, first_network
+from pcclass.training.learner import Learner
+from pcclass.training.loop import Loop
+from pcclass.training.objective import WEIGHTS, Batches, objective_for, seed_torch
+from pcclass.training.options import command, given
 
-VALIDATION_SHARE = 0.1
-ENOUGH_VALIDATION_CLOUDS = 500
-FEWEST_POINTS_LOADED = 1024
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trained:
-    """A finished run. It serves as the model file's path, as in `pcclass.load(trained)`."""
+class Job:
+    """What is to be trained. `kept` and `held_out` are rows of the dataset's training split."""
 
-    path: Path
-    validation_accuracy: float | None
-    skipped: tuple[Skipped, ...]  # The dataset's files that could not be used.
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def read_log(self) -> list[dict[str, Any]]:
-        """The records of the metrics log."""
-        return RunFiles(self.path).read_log()
+    plan: Plan
+    dataset: Dataset
+    kept: np.ndarray
+    held_out: np.ndarray
+    source: Pretrained | None
+    size: str | None
+    files: RunFiles
 
 
-def train(
-    model: str | None = None,
-    *,
-    data: StrPath = "modelnet40",
-    output: StrPath | None = None,
-    size: str | None = None,
-    settings: Mapping[str, Any] | None = None,
-    start_from: StrPath | None = None,
-    pose: str | None = None,
-    recipe: str | None = None,
-    augment: Mapping[str, float] | None = None,
-    validation: float | None = None,
-    seed: int = 0,
-    time_limit: float | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    checkpoint_every: float = 60.0,
-    device: str = "auto",
-    precision: str = "auto",
-    cuda_graphs: bool = True,
-    **overrides: Any,
-) -> Trained:
-    """Train "point-simp" or "pointformer" on `data`, and write a model file.
+@dataclass(frozen=True)
+class Controls:
+    """How a job is run. These may change when it is resumed."""
 
-    The arguments are the options of `pcclass train`, with `settings` for --set, `start_from` for
-    --from and times in seconds. `overrides` replace fields of the recipe: `epochs`, `batch_size`,
-    `points`, `optimiser`, `rate`, `weight_decay`, `warmup`, `decay`, `final_rate`, `smoothing`
-    and `averaging`.
+    device: str
+    precision: str
+    cuda_graphs: bool
+    time_limit: float | None
+    checkpoint_every: float
+
+
+def fit(job: Job, controls: Controls, checkpoint: Checkpoint | None) -> None:
+    """Train from `checkpoint`, or from the start, and write the model file."""
+    if controls.device == "cpu":
+        keep_freed_memory()
+    cards = [torch.cuda.current_device()] if controls.device == "cuda" else []
+    with torch.random.fork_rng(cards), torch.enable_grad():  # The caller's state is left alone.
+        try:
+            _fit(job, controls, checkpoint)
+        except torch.OutOfMemoryError as error:
+            raise ModelError("the GPU's memory is full: give a smaller --batch-size") from error
+
+
+def _fit(job: Job, controls: Controls, checkpoint: Checkpoint | None) -> None:
+    plan, recipe, device = job.plan, job.plan.recipe, controls.device
+    pose, seed = plan.options["pose"], plan.options["seed"]
+    preprocessing = Preprocessing(points=recipe.points, pose=pose)
+    info = ModelInfo(plan.options["model"], plan.config, job.dataset.classes, preprocessing)
+    seed_torch(device, seed, WEIGHTS)
+    network = first_network(info, None if checkpoint else job.source).to(device)
+    if recipe.points < (fewest := cast(int, network.fewest_points)):
+        raise UsageError(f"this network needs at least {fewest} points, not {recipe.points}")
+    objective = objective_for(pose)(job.dataset.train.subset(job.kept), info, recipe, device)
+    learner = Learner(network, objective.loss, recipe, controls.precision, controls.cuda_graphs)
+    if checkpoint:
+        learner.restore(checkpoint.tensors)
+    held_out = job.dataset.train.subset(job.held_out)
+    clouds = objective.validation_batch(held_out) if len(held_out) and rank() == 0 else None
+
+    def accuracy(network: torch.nn.Module) -> float | None:
+        if clouds is None:
+            return None
+        answers = objective.scores(network, clouds).logits.argmax(axis=1)
+        return float(np.mean(answers == held_out.labels))
+
+    position = checkpoint.position if checkpoint else Position()
+    batches = Batches(objective, seed)
+    limit, every = controls.time_limit, controls.checkpoint_every
+    loop = Loop(plan, position, learner, batches, job.files, accuracy, limit, every)
+    if rank() == 0:
+        _announce(job, controls, loop)
+    loop.run()
+
+    def write_model() -> None:
+        network = learner.averaged
+        settle_statistics(network, batches, position.step)
+        tensors = round_to_half(network)
+        finished = replace(info, training=_provenance(job, controls, loop, accuracy(network)))
+        if clouds is None:
+            logger.warning("nothing was held out: confidence is raw, and no answer is `unknown`")
+        else:
+            calibration = objective.calibrate(network, clouds, held_out.labels)
+            finished = replace(finished, calibration=calibration)
+        save_model(job.files.model, finished, tensors)
+        job.files.checkpoint.unlink(missing_ok=True)
+
+    on_first_rank(write_model)
+
+
+def _announce(job: Job, controls: Controls, loop: Loop) -> None:
+    if job.dataset.split_generated:
+        logger.info(
+            "the data have no test split, so %d of %d objects form a seeded, stratified one",
+            len(job.dataset.test),
+            len(job.dataset.everything),
+        )
+    epochs, limit = job.plan.recipe.epochs, controls.time_limit
+    ends = [f"{end:g} {unit}" for end, unit in ((epochs, "epochs"), (limit, "s")) if end]
+    logger.info(
+        "%s %s (%.2f M parameters) on %d objects of %d classes, %d more held out: %s on %s in %s",
+        f"resuming from epoch {loop.epoch:g}:" if loop.position.step else "training",
+        job.plan.options["model"],
+        sum(weight.numel() for weight in loop.learner.network.parameters()) / 1e6,
+        len(job.kept),
+        len(job.dataset.classes),
+        len(job.held_out),
+        " or ".join(ends),
+        controls.device,
+        controls.precision,
+    )
+
+
+def _provenance(job: Job, controls: Controls, loop: Loop, accuracy: float | None) -> dict[str, Any]:
+    """How the model was made, with no path of this machine."""
+    dataset, plan, source = job.dataset, job.plan, job.source
+    rest = given(data=dataset.name, time_limit=controls.time_limit, output=job.files.model.name)
+    record: dict[str, Any] = {
+        "size": job.size,
+        "command": command(plan.options | rest),
+        "options": plan.options,
+        "recipe": asdict(plan.recipe),
+        "seed": plan.options["seed"],
+        "epochs": loop.epoch,
+        "seconds": round(loop.position.seconds, 1),
+        "device": controls.device,
+        "processes": world_size(),
+        "precision": controls.precision,
+        "version": pcclass.__version__,
+        "data": dataset.name,
+        "terms": dataset.terms,
+        "fingerprint": dataset.fingerprint,
+        "objects": len(job.kept),
+        "validation_objects": len(job.held_out),
+        "validation_accuracy": accuracy,
+    }
+    if not dataset.benchmark:
+        record["seen"] = seen_record(dataset.train.points)
+    return source.credited(record) if source else record
+
+
+# Until about here, batch norm's running statistics still remember their start, or lag the weights.
+STEPS_TO_SETTLE = 200
+SETTLING_BATCHES = 8
+
+
+def settle_statistics(network: torch.nn.Module, batches: Batches, steps_taken: int) -> None:
+    """Measure batch norm's statistics afresh, if the run was too short for them to be right."""
+    if steps_taken >= STEPS_TO_SETTLE:
+        return
+    norms = [module for module in network.modules() if isinstance(module, torch.nn.BatchNorm1d)]
+    network.train()
+    for step in range(min(steps_taken, SETTLING_BATCHES)):
+        for norm in norms:
+            norm.momentum = 1 / (step + 1)  # A plain mean over the batches.
+        network(batches.at(step, 1.0)[0])
+    network.eval()
+
+
+def round_to_half(network: torch.nn.Module) -> dict[str, np.ndarray]:
+    """Round the weights in place, so that the model validated is the one saved, and return them.
+
+    A tensor that would overflow, as a large running variance can, stays in single precision.
     """
-    overrides = {name: value for name, value in sorted(overrides.items()) if value is not None}
-    _check_ranges(validation, time_limit, seed)
-    source = open_source(start_from) if start_from is not None else None
-    architecture, size, config = _network(model, size, settings or {}, pose, source)
-    inherited = {"points": source.info.preprocessing.points} if source else {}
-
-    def recipe_for(pose: str) -> Recipe:
-        base = preset(recipe or "default", architecture, size, pose, fine_tuning=source is not None)
-        augmentation = base.augmentation.overridden(augment or {})
-        return base.overridden({**inherited, **overrides, "augmentation": augmentation})
-
-    points = recipe_for(pose or "as-saved").points  # Refuses wrong options before any download.
-    device = choose_device(device)
-    precision = choose_precision(precision, device)
-    controls = Controls(device, precision, cuda_graphs, time_limit, checkpoint_every)
-
-    with process_group(device):
-        # With more points than the network takes, each step draws others.
-        dataset = load_dataset(data, points=max(points, FEWEST_POINTS_LOADED))
-        files = RunFiles(Path(output or f"{Path(dataset.name).stem}-{architecture}.safetensors"))
-        on_first_rank(lambda: files.check_writable(resume, overwrite))
-        dataset.require_two_classes()
-        pose = pose or _default_pose(dataset, source)
-        chosen = _with_length(recipe_for(pose), len(dataset.train), time_limit)
-        options = given(
-            model=architecture,
-            size=None if source else size,
-            set=dict(settings or {}),
-            from_=source and source.name,
-            pose=pose,
-            recipe=None if recipe == "default" else recipe,
-            **overrides,
-            augment=dict(augment or {}),
-            validation=validation,
-            seed=seed,
-        )
-        if not (resume and on_first_rank(lambda: files.is_finished(options, dataset.fingerprint))):
-            plan = Plan(options, dataset.fingerprint, config, chosen)
-            checkpoint = on_first_rank(lambda: files.resumed(plan) if resume else None)
-            plan = checkpoint.plan if checkpoint else plan
-            if plan.recipe.epochs is None and time_limit is None:
-                raise UsageError("this run's length was set by --time-limit, so give that again")
-            rows = validation_split(dataset, validation)
-            fit(Job(plan, dataset, *rows, source, size, files), controls, checkpoint)
-        accuracy = on_first_rank(lambda: read_info(files.model).training["validation_accuracy"])
-    return Trained(files.model, accuracy, dataset.skipped)
-
-
-def validation_split(dataset: Dataset, share: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the training split that are learnt, and those that are held out."""
-    if share is None:
-        share = min(VALIDATION_SHARE, ENOUGH_VALIDATION_CLOUDS / len(dataset.train))
-    # Whatever the run's seed: runs are compared on the same objects, and a second run that
-    # fine-tunes the first has not learnt them.
-    train = dataset.train
-    if dataset.benchmark:
-        return stratified_split(train.labels, share, seed=0)
-    # Users' data hold copies, and grow between runs. Seed 0 drew the lots of a generated split.
-    digests = cloud_digests(train.points).tolist()
-    held_out = stable_held_out(train.labels, train.names, digests, share, seed=1)
-    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
-
-
-def _check_ranges(validation: float | None, time_limit: float | None, seed: int) -> None:
-    if validation is not None and not 0 <= validation <= 0.5:
-        raise UsageError(f"the validation share must be from 0 to 0.5, not {validation}")
-    if time_limit is not None and not 0 < time_limit < math.inf:
-        raise UsageError(f"the time limit must be above 0, not {time_limit}")
-    if seed < 0:
-        raise UsageError(f"the seed must be at least 0, not {seed}")
-
-
-def _network(
-    model: str | None,
-    size: str | None,
-    settings: Mapping[str, Any],
-    pose: str | None,
-    source: Source | None,
-) -> tuple[str, str | None, dict[str, Any]]:
-    """The architecture, its size and its configuration."""
-    if source is None:
-        if model not in PAPER_RECIPES:
-            raise UsageError(
-                f"give --model {' or '.join(PAPER_RECIPES)}, or --from a trained network;"
-                " training-free models are made by build-bank"
-            )
-        settings = {"folded_stem": True, **settings} if pose == "any" else settings
-        return model, size or "lite", network_config(model, size or "lite", **settings)
-    architecture, its_size = source.info.architecture, source.info.training.get("size")
-    if model not in (None, architecture) or size not in (None, its_size) or settings:
-        raise UsageError(
-            f"{source.name} is a {architecture} of size {its_size}, and fine-tuning keeps its"
-            " shape: leave out --model, --size and --set"
-        )
-    return architecture, its_size, source.info.config
-
-
-def _default_pose(dataset: Dataset, source: Source | None) -> str:
-    if source and source.info.preprocessing.pose == "any":
-        return "any"
-    return "upright" if dataset.benchmark else "as-saved"
-
-
-def _with_length(recipe: Recipe, cloud_count: int, time_limit: float | None) -> Recipe:
-    if recipe.batch_size < 2 * world_size():
-        raise UsageError(f"{world_size()} processes need a batch of at least {2 * world_size()}")
-    if recipe.epochs is None and time_limit is None:
-        return replace(recipe, epochs=recipe.default_epochs(cloud_count))
-    return recipe
+    stored = {}
+    for name, tensor in network.state_dict().items():
+        fits = tensor.is_floating_point() and bool(tensor.half().isfinite().all())
+        rounded = tensor.half() if fits else tensor
+        tensor.copy_(rounded)
+        stored[name] = rounded.contiguous().cpu().numpy()
+    return stored

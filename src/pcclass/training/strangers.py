@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcclass.augment import random_rotations
-from pcclass.preprocess.axes import CUBE_ROTATIONS
+from pcclass.clouds.damage import random_rotations
+from pcclass.clouds.rotations import CUBE_ROTATIONS
 
 _MIRROR = np.array([-1.0, 1.0, 1.0])
 

@@ -9,23 +9,24 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits, polygons
-from pcclass.io.scenes import Part, scene_shape, transform, walk
+from pcclass.io import meshes
+from pcclass.io.lines import Lines, opening
+from pcclass.io.meshes import Part, scene_shape, transform, walk
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Axis, Shape
-from pcclass.io.source import Source
-from pcclass.io.text import Lines, opening
+from pcclass.runtime import limits
 
 _UP_AXES: dict[str, Axis] = {"X_UP": "x", "Y_UP": "y", "Z_UP": "z"}
 _FACES_BY_TAG = {
-    "triangles": polygons.separate_triangles,
-    "tristrips": polygons.strip,
-    "trifans": polygons.fan,
-    "polygons": lambda corners: polygons.Polygons(corners, np.array([len(corners)])),
+    "triangles": meshes.separate_triangles,
+    "tristrips": meshes.strip,
+    "trifans": meshes.fan,
+    "polygons": lambda corners: meshes.Polygons(corners, np.array([len(corners)])),
 }
 
 
 class _Document:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         limits.check(source.size, limits.LOADED_BYTES, "bytes in a file of this format")
         try:
             # As text, because names often do not keep to the encoding that the file declares.
@@ -74,7 +75,7 @@ class _Document:
         return Part(vertices, [faces for element in lists for faces in _faces(element, vertices)])
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The scene's meshes, skinned ones in their bind pose."""
     document = _Document(source)
     root = document.root
@@ -117,7 +118,7 @@ def _matrix(element: Element) -> np.ndarray:
     return matrix
 
 
-def _faces(element: Element, vertices: np.ndarray) -> Iterator[polygons.Polygons]:
+def _faces(element: Element, vertices: np.ndarray) -> Iterator[meshes.Polygons]:
     """The faces of a list of primitives, whose indices interleave positions, normals and more."""
     vertex = element.find("input[@semantic='VERTEX']")
     if vertex is None:
@@ -131,9 +132,9 @@ def _faces(element: Element, vertices: np.ndarray) -> Iterator[polygons.Polygons
         if element.tag in _FACES_BY_TAG:
             yield _FACES_BY_TAG[element.tag](corners(indices))
         elif element.tag == "polylist":
-            faces = polygons.Polygons(corners(indices), _integers(element.findtext("vcount")))
+            faces = meshes.Polygons(corners(indices), _integers(element.findtext("vcount")))
             if faces.sizes.sum() != len(faces.corners):
                 raise ReadError("the file is damaged: a polylist's counts do not match its indices")
             yield faces
     for holed in element.iterfind("ph"):
-        yield polygons.with_holes(vertices, [corners(ring) for ring in holed])
+        yield meshes.with_holes(vertices, [corners(ring) for ring in holed])

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from pcclass.extras import require
-from pcclass.io import limits
-from pcclass.io.scenes import transform, transformed
+from pcclass.clouds.cloud import Cloud
+from pcclass.io.meshes import transform, transformed
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import Source
+from pcclass.runtime import limits
+from pcclass.runtime.extras import require
 
 _CARTESIAN = ["cartesianX", "cartesianY", "cartesianZ"]
 _SPHERICAL = ["sphericalRange", "sphericalAzimuth", "sphericalElevation"]
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """All scans as one cloud, each placed by its pose."""
     pye57 = require("pye57", extra="formats", purpose="reading E57")
     (length,) = struct.unpack_from("<Q", source.peek(24), 16)
@@ -34,7 +35,7 @@ def read(source: Source) -> Iterator[Shape]:
                 shutil.copyfileobj(source.file, copy)
         with pye57.E57(os.fspath(name)) as file:
             scans = map(file.get_header, range(file.scan_count))
-            yield Points(block for scan in scans for block in _scan_points(file, scan))
+            yield Points(Cloud(block) for scan in scans for block in _scan_points(file, scan))
 
 
 def _scan_points(file: Any, scan: Any) -> Iterator[np.ndarray]:

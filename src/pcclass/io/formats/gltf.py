@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pcclass.extras import require
-from pcclass.io import limits
 from pcclass.io.formats.gltf_buffers import Asset, Json
-from pcclass.io.polygons import fan, separate_triangles, strip
-from pcclass.io.scenes import Part, scene_shape, transform, walk
+from pcclass.io.meshes import Part, fan, scene_shape, separate_triangles, strip, transform, walk
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Shape
-from pcclass.io.source import Source
+from pcclass.runtime import limits
+from pcclass.runtime.extras import require
 
 _FACES_BY_MODE = {4: separate_triangles, 5: strip, 6: fan}
 _PLACEMENT = ("translation", "rotation", "scale")
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The default scene as a viewer would first show it. The format is Y-up."""
     asset = Asset(source)
 

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
-from pcclass.io.source import Source
-from pcclass.io.text import decoded
+from pcclass.io.lines import decoded
+from pcclass.io.opening import OpenFile
+from pcclass.runtime import limits
 
 Json = dict[str, Any]
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
@@ -22,7 +22,7 @@ _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
 class Asset:
     """An opened .gltf or .glb. Buffers are loaded when first needed, and images never."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         self._folder = source.folder
         self._buffers: dict[int, memoryview] = {}
         limits.check(source.size, limits.LOADED_BYTES, "bytes in a file of this format")

@@ -7,15 +7,15 @@ import h5py
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
 from pcclass.io.arrays import Stored, whole
 from pcclass.io.containers import named_shapes
 from pcclass.io.headings import named_axes
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Shape
-from pcclass.io.source import Source
+from pcclass.runtime import limits
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The geometry among the file's datasets. Links to other files are not followed."""
     arrays: dict[str, h5py.Dataset] = {}
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import Source
 
 _KITTI_WIDTH = 4
 _WIDTHS = range(3, 10)
@@ -14,7 +15,7 @@ _SAMPLE_BYTES = 1 << 17
 _CHANCE = 40  # Of a chi-squared statistic with under twenty degrees of freedom.
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The first three values of each record."""
     head = source.peek(_SAMPLE_BYTES)
     values = np.frombuffer(head, "<f4", len(head) // 4)
@@ -26,7 +27,7 @@ def read(source: Source) -> Iterator[Shape]:
     if spare:
         raise ReadError(f"the file is cut short: it ends within a record of {width} float32 values")
     records = source.records(np.dtype(("<f4", width)), count, "points")
-    yield Points(block[:, :3] for block in records)
+    yield Points(Cloud(block[:, :3]) for block in records)
 
 
 def _record_width(values: np.ndarray, size: int) -> int:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import laspy
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
-from pcclass.io import limits
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import Source
-from pcclass.threads import thread_count
+from pcclass.runtime import limits
+from pcclass.runtime.threads import thread_count
 
 _VLR_BYTES = 54
 _BYTES_AT_ONCE = 16 << 20
@@ -18,7 +19,7 @@ _PARALLEL_FILE_BYTES = 4 << 20
 _COORDINATES = laspy.DecompressionSelection.base() | laspy.DecompressionSelection.Z
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """Every point, with the header's scale and offset applied."""
     if source.peek(4) != b"LASF":
         raise ReadError("this is not a LAS or LAZ file: it does not begin with LASF")
@@ -42,12 +43,12 @@ def read(source: Source) -> Iterator[Shape]:
         else:
             limits.check_promise(needed, source.size - data_start, f"{header.point_count:,} points")
         yield Points(
-            np.array([chunk.x, chunk.y, chunk.z]).T
+            Cloud(np.array([chunk.x, chunk.y, chunk.z]).T)
             for chunk in reader.chunk_iterator(_BYTES_AT_ONCE // header.point_format.size)
         )
 
 
-def _check_chunk_table(source: Source, data_start: int) -> None:
+def _check_chunk_table(source: OpenFile, data_start: int) -> None:
     """The decompressor allocates for the table's count unchecked, and aborts if that fails."""
     source.file.seek(data_start)
     (table,) = struct.unpack("<q", source.peek(8))

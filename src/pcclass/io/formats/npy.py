@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
 from pcclass.io.arrays import array_shapes
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Shape
-from pcclass.io.source import Source
+from pcclass.runtime import limits
 
 PICKLED = "the file holds pickled objects, which are not loaded; save a plain (N, 3) array"
 
@@ -36,7 +36,7 @@ class NpyArray:
         return np.array(mapped[key])
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The array's cloud or clouds."""
     array = NpyArray(source.file, source.size)
     if array.dtype.hasobject:

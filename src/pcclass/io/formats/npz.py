@@ -9,11 +9,10 @@ from zipfile import ZipFile, ZipInfo
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io.archives import open_archive
 from pcclass.io.containers import named_shapes
 from pcclass.io.formats.npy import PICKLED, NpyArray
+from pcclass.io.opening import OpenFile, open_archive
 from pcclass.io.shapes import Shape
-from pcclass.io.source import Source
 
 
 class _Unpacker:
@@ -45,7 +44,7 @@ class _Member:
         return self.unpacker.array(self.member)[key]
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The geometry among the archive's arrays."""
     with open_archive(source) as archive, TemporaryFile() as scratch:
         unpacker = _Unpacker(archive, scratch)

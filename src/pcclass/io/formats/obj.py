@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
-from pcclass.io.polygons import Polygons, mesh_or_points, ranges
+from pcclass.io.lines import Lines, opening, text_blocks
+from pcclass.io.meshes import Polygons, mesh_or_points, ranges
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import Source
-from pcclass.io.text import Lines, opening, text_blocks
+from pcclass.runtime import limits
 
 # Only geometry is continued: a comment or a name may end in a backslash by accident, as Windows
 # paths and Shift-JIS characters do.
@@ -18,7 +18,7 @@ _CONTINUED = re.compile(r"^[ \t]*(?:v|fo?)[ \t](?:[^\n#]*\\[ \t]*\n)+", re.MULTI
 _DECLARED_FACES = re.compile(r"^# Faces: *(\d{1,18})", re.MULTILINE)
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The faces of all groups as one surface, or the vertices of a file without faces."""
     declared = _DECLARED_FACES.search(opening(source, 1024))
     vertices, faces = [], []

@@ -5,26 +5,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
-from pcclass.io import limits
-from pcclass.io.polygons import Polygons, mesh_or_points, ranges
+from pcclass.io.lines import LineReader, Lines, text_blocks
+from pcclass.io.meshes import Polygons, mesh_or_points, ranges
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import Source
-from pcclass.io.text import LineReader, Lines, text_blocks
+from pcclass.runtime import limits
 
 # The keyword is optional, and ModelNet fuses it to the first count.
 _HEADER = re.compile(r"(?:(?:ST)?[CN]{0,2}OFF ?)?(\d+) (\d+)(?: (\d+))?", re.IGNORECASE)
 _FREE_FORM_BYTES = 16 << 20
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The faces, or the vertices of a file without faces."""
     reader = LineReader(source)
     try:
         vertex_count, face_count, edge_count = _counts(reader)
         limits.check_promise(5 * vertex_count, source.size, f"{vertex_count:,} vertices")
         vertices = (lines.columns([0, 1, 2]) for lines in reader.take(vertex_count, "vertices"))
-        shape: Shape = Points(vertices)
+        shape: Shape = Points(map(Cloud, vertices))
         if face_count:
             faces = map(_faces, reader.take(face_count, "faces"))
             shape = mesh_or_points(list(vertices), list(faces))
@@ -38,7 +39,7 @@ def read(source: Source) -> Iterator[Shape]:
         reader.require_end()
 
 
-def _free_form(source: Source) -> Shape | None:
+def _free_form(source: OpenFile) -> Shape | None:
     """A plain OFF whose line breaks fall anywhere, if its counts use up its numbers exactly."""
     source.file.seek(0)
     lines = Lines.of(re.sub(r"(?m)^[ \t\ufeff]*OFF", "", "".join(text_blocks(source)), count=1))

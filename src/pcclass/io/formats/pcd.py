@@ -5,18 +5,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
-from pcclass.extras import require
-from pcclass.io import limits
-from pcclass.io.layouts import coordinates, in_blocks, no_coordinates
+from pcclass.io.layouts import coordinates, no_coordinates
+from pcclass.io.lines import LineReader, read_header
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import Source
-from pcclass.io.text import LineReader, read_header
+from pcclass.runtime import limits
+from pcclass.runtime.extras import require
+from pcclass.runtime.limits import in_blocks
 
 _LZF_EXPANSION = 88  # Its longest match, 264 bytes, takes three.
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The fields x, y and z of every point."""
     header = {key.upper(): values for key, *values in read_header(source, r"(?i:DATA)[ \t]+\w+")}
     names = [name.lower() for name in header.get("FIELDS", header.get("COLUMNS", []))]
@@ -31,7 +33,7 @@ def read(source: Source) -> Iterator[Shape]:
         raise ReadError("the file is damaged: its header holds a negative count")
     if encoding == "ascii":
         reader = LineReader(source)
-        yield Points(_text_rows(reader, count, names, repeats, axes))
+        yield Points(map(Cloud, _text_rows(reader, count, names, repeats, axes)))
         reader.require_end()
         return
 
@@ -42,7 +44,7 @@ def read(source: Source) -> Iterator[Shape]:
         layout = np.dtype(
             {"names": list("xyz"), "formats": types, "offsets": offsets, "itemsize": sizes.sum()}
         )
-        yield Points(map(coordinates, source.records(layout, count, "points")))
+        yield Points(map(Cloud, map(coordinates, source.records(layout, count, "points"))))
         source.require_end()
     elif encoding in ("binary_compressed", "binaryscompressed"):  # pypcd4 can write either.
         data = _decompressed(source)
@@ -52,7 +54,9 @@ def read(source: Source) -> Iterator[Shape]:
             raise ReadError("the file is damaged: its data do not match its header's fields")
         offsets = (count * (np.cumsum(sizes) - sizes))[axes].tolist()
         columns = [np.frombuffer(data, t, count, at) for t, at in zip(types, offsets, strict=True)]
-        yield Points(np.array(block).T for block in zip(*map(in_blocks, columns), strict=True))
+        yield Points(
+            Cloud(np.array(block).T) for block in zip(*map(in_blocks, columns), strict=True)
+        )
     else:
         raise ReadError(f"the PCD encoding {encoding!r} is not supported")
 
@@ -67,7 +71,7 @@ def _text_rows(
         yield lines.columns((np.cumsum(repeats) - repeats)[axes].tolist())
 
 
-def _decompressed(source: Source) -> bytes:
+def _decompressed(source: OpenFile) -> bytes:
     lzf = require("lzf", extra="formats", purpose="reading compressed PCD")
     limits.check_promise(8, source.remaining, "compressed points")
     packed, unpacked = struct.unpack("<II", source.file.read(8))

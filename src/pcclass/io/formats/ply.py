@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
 from pcclass.io.formats.ply_body import BinaryBody, Element, Property, TextBody
 from pcclass.io.layouts import no_coordinates
-from pcclass.io.polygons import Polygons, mesh_or_points, strip
+from pcclass.io.lines import read_header
+from pcclass.io.meshes import Polygons, mesh_or_points, strip
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import Source
-from pcclass.io.text import read_header
 
 _TYPES = {
     **dict(zip(("char", "short", "int", "long"), ("i1", "i2", "i4", "i8"), strict=True)),
@@ -24,7 +25,7 @@ _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": 
 _FACE_ELEMENTS = ("face", "faces", "polygon", "triangle", "tristrips")
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The faces, or the vertices of a file without faces."""
     encoding, elements = _header(source)
     body = TextBody(source) if encoding == "ascii" else BinaryBody(source)
@@ -39,7 +40,7 @@ def read(source: Source) -> Iterator[Shape]:
         if element is vertex and is_mesh:
             vertices = list(body.coordinates(element))
         elif element is vertex:
-            yield Points(body.coordinates(element))
+            yield Points(map(Cloud, body.coordinates(element)))
         elif corner_list := _corner_list(element):
             for polygons in body.lists(element, corner_list):
                 faces.append(_strips(polygons) if element.name == "tristrips" else polygons)
@@ -50,7 +51,7 @@ def read(source: Source) -> Iterator[Shape]:
         yield mesh_or_points(vertices, faces)
 
 
-def _header(source: Source) -> tuple[str, list[Element]]:
+def _header(source: OpenFile) -> tuple[str, list[Element]]:
     encoding = "ascii"
     elements: list[Element] = []
     for words in read_header(source, "(?i:end_header)"):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcclass.io import limits
-from pcclass.io.polygons import Polygons, ranges
-from pcclass.io.source import Source
-from pcclass.io.text import LineReader, Lines
+from pcclass.io.lines import LineReader, Lines
+from pcclass.io.meshes import Polygons, ranges
+from pcclass.io.opening import OpenFile
+from pcclass.runtime import limits
 
 
 class Property(NamedTuple):
@@ -59,7 +59,7 @@ def _locate(
 class TextBody:
     """A row on each line."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         self._reader = LineReader(source)
         self.require_end = self._reader.require_end
 
@@ -92,7 +92,7 @@ def _word_lengths(lines: Lines, words: np.ndarray, _: np.dtype) -> np.ndarray:
 class BinaryBody:
     """Rows one after another."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         self._source = source
         self.require_end = source.require_end
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
-from pcclass.io.polygons import ranges
+from pcclass.io.lines import Lines, opening, text_blocks
+from pcclass.io.meshes import ranges
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Shape, Surface
-from pcclass.io.source import Source
-from pcclass.io.text import Lines, opening, text_blocks
+from pcclass.runtime import limits
 
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
@@ -18,7 +18,7 @@ _UNSET_COUNTS = (0, 0xFFFFFFFF)
 _MOST_WORDS_IN_A_NAME = 20  # A facet has 21, so a longer line holds geometry too.
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """All facets of all solids. A binary file may begin with "solid" too."""
     text = opening(source, 2048)
     is_text = re.search(r"(?i)outer\s+loop\s+vertex", text) or (
@@ -27,7 +27,7 @@ def read(source: Source) -> Iterator[Shape]:
     yield Surface(_text_facets(source) if is_text else _binary_facets(source))
 
 
-def _binary_facets(source: Source) -> Iterator[np.ndarray]:
+def _binary_facets(source: OpenFile) -> Iterator[np.ndarray]:
     limits.check_promise(_HEADER_BYTES, source.size, "triangles")
     count = int.from_bytes(source.file.read(_HEADER_BYTES)[-4:], "little")
     present, spare = divmod(source.remaining, _FACET.itemsize)
@@ -45,7 +45,7 @@ def _binary_facets(source: Source) -> Iterator[np.ndarray]:
         source.require_end()
 
 
-def _text_facets(source: Source) -> Iterator[np.ndarray]:
+def _text_facets(source: OpenFile) -> Iterator[np.ndarray]:
     waiting = np.empty((0, 3))
     begun = ended = corners = 0
     for text in text_blocks(source):

@@ -6,22 +6,23 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
-from pcclass.io import limits
 from pcclass.io.dialects import is_comment
 from pcclass.io.headings import Table, find_table
 from pcclass.io.labels import SAMPLE_ROWS
 from pcclass.io.layouts import point_rows
+from pcclass.io.lines import scattered_lines, text_blocks
+from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
-from pcclass.io.source import Source
-from pcclass.io.text import scattered_lines, text_blocks
+from pcclass.runtime import limits
 
 _EARTH_METRES_A_DEGREE = 111_320.0
 _TYPOGRAPHY = {"\u2212": "-", "\ufeff": "", "\x1a": "", "\0": ""}
 _NOTES_ALLOWED = 50
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The file's rows as one cloud."""
     blocks = map(_plain, text_blocks(source))
     opening = next(blocks, "")
@@ -35,10 +36,10 @@ def read(source: Source) -> Iterator[Shape]:
     table = find_table(opening, scattered if source.remaining else None)
     if table.transposed:
         rows = [table.dialect.numbers(line) for line in opening.split("\n")[table.start :]]
-        yield Points([point_rows(np.array([row for row in rows if row]))])
+        yield Points(map(Cloud, [point_rows(np.array([row for row in rows if row]))]))
         return
     points = _rows(itertools.chain([opening.split("\n", table.start)[-1]], blocks), table)
-    yield Points(_projected(points) if table.in_degrees else points)
+    yield Points(map(Cloud, _projected(points) if table.in_degrees else points))
 
 
 def _plain(text: str) -> str:

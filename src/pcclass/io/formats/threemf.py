@@ -11,12 +11,10 @@ from zipfile import ZipFile
 import numpy as np
 
 from pcclass.errors import ReadError
-from pcclass.io import limits
-from pcclass.io.archives import open_archive
-from pcclass.io.polygons import separate_triangles
-from pcclass.io.scenes import Part, scene_shape, walk
+from pcclass.io.meshes import Part, scene_shape, separate_triangles, walk
+from pcclass.io.opening import OpenFile, open_archive
 from pcclass.io.shapes import Shape
-from pcclass.io.source import Source
+from pcclass.runtime import limits
 
 Key = tuple[str, str]  # A model file in the archive, and an object's id in it.
 _NOT_THE_OBJECT = ("support", "solidsupport", "other")
@@ -61,7 +59,7 @@ class _Model:
             target.append(((_member_key(path), fields["objectid"]), matrix))
 
 
-def read(source: Source) -> Iterator[Shape]:
+def read(source: OpenFile) -> Iterator[Shape]:
     """The objects on the build plate, without supports and modifiers. The format is Z-up."""
     with open_archive(source) as archive:
         members = {_member_key(name): name for name in archive.namelist()}

@@ -11,8 +11,8 @@ from pcclass.ops.cpu.clouds import Clouds, each_cloud, floats, one, stored
 from pcclass.ops.cpu.edges import Forward, Gradients, empty_gradients, graph_arguments
 from pcclass.ops.cpu.jit import kernel
 from pcclass.ops.cpu.vectors import LANES, fma, if_less, load, maximum, splat, store, sum_lanes
+from pcclass.ops.dispatch import with_gradient
 from pcclass.ops.edges import SLOPE
-from pcclass.ops.gradients import with_gradient
 
 
 @kernel

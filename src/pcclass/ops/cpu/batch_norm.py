@@ -13,7 +13,7 @@ from pcclass.ops.cpu.clouds import Clouds, each_cloud, one, stored
 from pcclass.ops.cpu.edges import Forward, Gradients
 from pcclass.ops.cpu.jit import as_array, kernel
 from pcclass.ops.cpu.vectors import LANES, fma, if_less, load, maximum, store
-from pcclass.ops.gradients import with_gradient
+from pcclass.ops.dispatch import with_gradient
 
 _MOST_BLOCKS = 32  # Each has its own sums, so that no result depends on the thread count.
 _FEWEST_VALUES = 2**17  # Below this, the calls cost more than the passes that they save.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pcclass.ops.cpu.team import for_each
 from pcclass.ops.cpu.vectors import LANES
-from pcclass.threads import thread_count
+from pcclass.runtime.threads import thread_count
 
 Clouds = tuple[np.ndarray, ...]  # Arrays whose first axis is a run of clouds.
 

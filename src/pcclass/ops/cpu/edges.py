@@ -7,7 +7,7 @@ from torch import Tensor
 from pcclass.ops.cpu.clouds import Clouds, channels, each_cloud, floats, one
 from pcclass.ops.cpu.jit import kernel
 from pcclass.ops.cpu.vectors import LANES, fma, if_less, load, maximum, splat, store
-from pcclass.ops.gradients import with_gradient
+from pcclass.ops.dispatch import with_gradient
 
 Forward = tuple[Tensor, list[Tensor]]  # A result, and what its gradients need.
 Gradients = list[Tensor | None]

@@ -19,9 +19,8 @@ from pcclass.ops.cpu.vectors import (
     store,
     sum_lanes,
 )
-from pcclass.ops.gradients import with_gradient
+from pcclass.ops.dispatch import with_gradient, working_type
 from pcclass.ops.groups import ENERGY_FLOOR, LENGTH_FLOOR
-from pcclass.ops.precision import working_type
 
 Array = np.ndarray
 

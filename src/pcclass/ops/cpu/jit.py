@@ -12,7 +12,7 @@ import numba
 import numpy as np
 import torch
 
-from pcclass.paths import cache_dir
+from pcclass.runtime.files import cache_dir
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from pcclass import threads
+from pcclass.runtime import threads
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 

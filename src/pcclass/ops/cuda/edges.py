@@ -14,7 +14,7 @@ from torch import Tensor
 from pcclass.ops import edges as twins
 from pcclass.ops.cuda.launching import blocks, floats, kernel, launch, padded, warps_for
 from pcclass.ops.cuda.tiles import program
-from pcclass.ops.gradients import with_gradient
+from pcclass.ops.dispatch import with_gradient
 
 MOST_CHANNELS = 4096
 _VALUES_A_PROGRAM = 256

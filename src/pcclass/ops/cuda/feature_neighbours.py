@@ -10,7 +10,7 @@ from pcclass.ops import feature_neighbours as twins
 from pcclass.ops.cuda.launching import blocks, floats, kernel, launch
 from pcclass.ops.cuda.selection import MOST_CANDIDATES, selection_tile, store_smallest
 from pcclass.ops.cuda.tiles import LAST_KEY, distance_key, program
-from pcclass.ops.precision import full_precision
+from pcclass.ops.dispatch import full_precision
 from pcclass.ops.sampling import check_count
 
 

@@ -17,7 +17,7 @@ from pcclass.ops.cuda import pooling
 from pcclass.ops.cuda.edges import graph_arguments
 from pcclass.ops.cuda.launching import floats, kernel, launch, padded, warps_for
 from pcclass.ops.cuda.tiles import coordinates, program, simam, sine, squash_factor
-from pcclass.ops.gradients import with_gradient
+from pcclass.ops.dispatch import with_gradient
 
 MOST_ROWS = 256
 _ENERGY_FLOOR = tl.constexpr(twins.ENERGY_FLOOR)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pcclass.ops.cuda.launching import blocks, kernel, launch
 from pcclass.ops.cuda.tiles import program
-from pcclass.ops.gradients import with_gradient
+from pcclass.ops.dispatch import with_gradient
 
 _ROWS, _CHUNK = tl.constexpr(8), tl.constexpr(32)
 

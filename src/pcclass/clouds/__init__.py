@@ -1,0 +1,1 @@
+"""Geometry in NumPy: clouds and surfaces, sampling, cleaning, frames and pictures."""

@@ -1,0 +1,1 @@
+"""The benchmarks that have names: where they are, and installing them."""

@@ -1,0 +1,214 @@
+"""A loaded model, and what users do with it."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from pcclass.clouds.normalise import Batch, Clouds, prepare
+from pcclass.clouds.rotations import turn_to_y_up
+from pcclass.errors import ReadError, UsageError
+from pcclass.inference.answers import UNKNOWN, Answer, Embedding, Failure, Guess
+from pcclass.inference.batches import Reading, Source, read_batches
+from pcclass.inference.scorers import open_scorer
+from pcclass.inference.upright import stand_upright
+from pcclass.models.scoring import Scorer, Scores, join_scores
+from pcclass.models.store import ModelInfo, Tensors
+from pcclass.runtime import devices
+
+Result = TypeVar("Result")
+Errors = Literal["raise", "return"]
+_BATCH = {"cpu": 128, "cuda": 1024}
+
+
+class Classifier:
+    """Says what objects files and arrays hold. Get one from `pcclass.load`."""
+
+    def __init__(
+        self,
+        info: ModelInfo,
+        tensors: Tensors,
+        device: str = "auto",
+        scales: Sequence[int] | None = None,
+    ) -> None:
+        if scales is not None and info.architecture != "pointformer":
+            raise UsageError("scales apply to PointFormer only")
+        self.info = info
+        self.tensors = tensors
+        self.scales = scales
+        self.requested_device = device
+        self.device = devices.choose_device(device, 0)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The model's classes."""
+        return self.info.labels
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        """The bank or network behind this classifier."""
+        return open_scorer(self.info, self.tensors, self.device, self.scales)
+
+    def expect(self, cloud_count: int | None) -> None:
+        """Move to the device that suits a job of `cloud_count` clouds (None: a long job)."""
+        # Asking PyTorch about CUDA means importing it, which a machine with no driver is spared.
+        movable = self.device == "cpu" and self.requested_device == "auto"
+        if movable and devices.repays_cuda(cloud_count) and devices.has_nvidia_driver():
+            self.device = devices.choose_device("auto", cloud_count)
+            if self.device != "cpu":
+                vars(self).pop("scorer", None)
+
+    def predict(
+        self,
+        source: Source,
+        *,
+        top: int = 3,
+        up: str | None = None,
+        threshold: float | None = None,
+        format: str | None = None,
+        columns: str | None = None,
+        seed: int = 0,
+    ) -> Answer:
+        """Classify one file or (N, 3) array. The options are those of `predict_many`."""
+        answers = self.predict_many(
+            [source], top=top, up=up, threshold=threshold, format=format, columns=columns, seed=seed
+        )
+        first, *others = itertools.islice(answers, 2)
+        if others:
+            raise UsageError(f"{first.path} holds several clouds: use predict_many")
+        assert isinstance(first, Answer)
+        return first
+
+    def predict_many(
+        self,
+        sources: Iterable[Source],
+        *,
+        top: int = 3,
+        up: str | None = None,
+        threshold: float | None = None,
+        format: str | None = None,
+        columns: str | None = None,
+        seed: int = 0,
+        errors: Errors = "raise",
+    ) -> Iterator[Answer | Failure]:
+        """Yield an answer for each cloud of each path, binary stream or (N, 3) array, in order.
+
+        `up` names the input's up axis for a model that needs an upright object; left out, it is
+        found. Clouds of lower familiarity than `threshold` are "unknown". With `errors="return"`,
+        an unreadable source gives a `Failure` and the rest go on. Paths are read ahead on other
+        threads, so a file must stay as it is until its answer has come.
+        """
+        if top < 1:
+            raise UsageError(f"top must be at least 1, not {top}")
+        if threshold is None:
+            threshold = self.info.calibration.threshold
+        if not 0 <= threshold <= 1:
+            raise UsageError(f"the threshold must lie between 0 and 1, not {threshold}")
+        answer = functools.partial(self._answer, top=top, threshold=threshold)
+        return self._stream(answer, sources, up, format, columns, seed, errors)
+
+    def embed_many(
+        self,
+        sources: Iterable[Source],
+        *,
+        up: str | None = None,
+        format: str | None = None,
+        columns: str | None = None,
+        seed: int = 0,
+        errors: Errors = "raise",
+    ) -> Iterator[Embedding | Failure]:
+        """Yield a vector of unit length for each cloud. The options are those of `predict_many`."""
+        return self._stream(self._embed, sources, up, format, columns, seed, errors)
+
+    def prepare(self, clouds: Clouds) -> Batch:
+        """Normalise (B, N, 3) clouds as this model needs them."""
+        return prepare(clouds, self.info.preprocessing)
+
+    def scores(self, clouds: Clouds) -> Scores:
+        """Raw scores of (B, N, 3) clouds, taken as posed and uncleaned."""
+        return join_scores(self.scorer.scores(batch) for batch in self._batches(clouds))
+
+    def probabilities(self, clouds: Clouds) -> np.ndarray:
+        """(B, K) calibrated probabilities of (B, N, 3) clouds, taken as posed and uncleaned."""
+        return self.info.calibration.probabilities(self.scores(clouds).logits)
+
+    def features(self, clouds: Clouds) -> np.ndarray:
+        """(B, D) features of (B, N, 3) clouds, taken as posed and uncleaned."""
+        return np.concatenate([self.scorer.features(batch) for batch in self._batches(clouds)])
+
+    def _batches(self, clouds: Clouds) -> Iterator[Batch]:
+        if not len(clouds):
+            raise UsageError("expected at least one cloud")
+        self.expect(len(clouds))
+        size = _BATCH[self.device]
+        for start in range(0, len(clouds), size):
+            yield self.prepare(clouds[start : start + size])
+
+    def _stream(
+        self,
+        process: Callable[[list[Reading], list[np.ndarray]], Iterator[Result]],
+        sources: Iterable[Source],
+        up: str | None,
+        format: str | None,
+        columns: str | None,
+        seed: int,
+        errors: Errors,
+    ) -> Iterator[Result | Failure]:
+        if isinstance(sources, str | os.PathLike):
+            raise UsageError("expected several sources; put a single path in a list")
+        if errors not in ("raise", "return"):
+            raise UsageError(f"errors must be 'raise' or 'return', not {errors!r}")
+        turn = None if up in (None, "auto") else turn_to_y_up(str(up))
+        if turn is not None and self.info.preprocessing.pose == "as-saved":
+            raise UsageError("this model takes objects posed like its training files; drop --up")
+        self.expect(len(sources) if isinstance(sources, Sized) else 0)
+
+        def results() -> Iterator[Result | Failure]:
+            count, size, done = self.info.preprocessing.points, _BATCH[self.device], 0
+            for batch in read_batches(
+                sources, count, size, format=format, columns=columns, seed=seed
+            ):
+                done += len(batch)
+                self.expect(done)
+                readings = [item for item in batch if isinstance(item, Reading)]
+                processed = process(readings, self._posed(readings, turn))
+                for item in batch:
+                    if isinstance(item, Reading):
+                        yield next(processed)
+                    elif errors == "return":
+                        yield item
+                    else:
+                        raise ReadError(f"{item.path}: {item.error}" if item.path else item.error)
+
+        return results()
+
+    def _posed(self, readings: list[Reading], turn: np.ndarray | None) -> list[np.ndarray]:
+        clouds = [reading.cloud.points for reading in readings]
+        if self.info.preprocessing.pose != "upright" or not clouds:
+            return clouds
+        if turn is None:
+            return stand_upright(clouds)
+        # Reading has already turned a file whose format declares its up axis.
+        return [r.cloud.points if r.cloud.upright else r.cloud.points @ turn for r in readings]
+
+    def _answer(
+        self, readings: list[Reading], clouds: list[np.ndarray], top: int, threshold: float
+    ) -> Iterator[Answer]:
+        scores = self.scores(clouds)
+        probabilities = self.info.calibration.probabilities(scores.logits)
+        ranks = self.info.calibration.rank(scores.familiarity).tolist()
+        for reading, points, row, rank in zip(readings, clouds, probabilities, ranks, strict=True):
+            best = np.argsort(-row, kind="stable")[:top]
+            guesses = [Guess(self.labels[index], float(row[index])) for index in best]
+            label = UNKNOWN if rank < threshold else guesses[0].label
+            place = reading.path, reading.cloud.index
+            yield Answer(label, guesses[0].confidence, guesses, rank, *place, points)
+
+    def _embed(self, readings: list[Reading], clouds: list[np.ndarray]) -> Iterator[Embedding]:
+        vectors = self.features(clouds).astype(np.float32)
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        for reading, vector in zip(readings, vectors, strict=True):
+            yield Embedding(reading.path, reading.cloud.index, vector)

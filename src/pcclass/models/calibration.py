@@ -1,0 +1,81 @@
+"""Turning raw scores into honest confidence and the answer `unknown`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pcclass.models.scoring import Scores, log_softmax
+
+DEFAULT_THRESHOLD = 0.01
+_MOST_KNOTS = 200
+_MOST_FITTED = 20_000
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How a model's raw scores behaved on objects that it was not fitted to."""
+
+    temperature: float = 1.0
+    # Rising raw familiarity of held-out objects, at evenly spaced ranks.
+    familiarity: tuple[float, ...] = ()
+    # The share of such objects that is given up as `unknown`.
+    threshold: float = DEFAULT_THRESHOLD
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """(B, K) logits to (B, K) calibrated probabilities."""
+        return np.exp(log_softmax(logits.astype(np.float64) / self.temperature))
+
+    def rank(self, familiarity: np.ndarray) -> np.ndarray:
+        """(B,) raw familiarity to the share of held-out objects that looked less familiar."""
+        knots = self.familiarity
+        if len(knots) < 2:
+            return np.ones(len(familiarity))
+        # Few objects say little about the tail, so the rank fades over the range they span.
+        margin = max(knots[-1] - knots[0], 1e-3)
+        extended = (knots[0] - margin, *knots, knots[-1] + margin)
+        return np.interp(familiarity, extended, np.linspace(0, 1, len(extended)))
+
+
+def fit_calibration(
+    held_out: Scores, labels: np.ndarray, threshold: float = DEFAULT_THRESHOLD
+) -> Calibration:
+    """Fit to the scores of n objects that the model has not seen, with (n,) true `labels`."""
+    if len(labels) == 0:
+        return Calibration(threshold=threshold)
+    count = min(len(labels), _MOST_KNOTS)
+    ranks = np.arange(1, count + 1) / (count + 1)
+    knots = np.quantile(held_out.familiarity, ranks, method="weibull")
+    step = -(-len(labels) // _MOST_FITTED)
+    temperature = _best_temperature(held_out.logits[::step].astype(np.float64), labels[::step])
+    return Calibration(temperature, tuple(knots.tolist()), threshold)
+
+
+def _best_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The temperature of least cross-entropy."""
+    from scipy.optimize import minimize_scalar
+
+    rows = np.arange(len(labels))
+    rivals = logits.copy()
+    rivals[rows, labels] = -np.inf
+    runner_up = rivals.argmax(axis=1)
+    # Laplace's rule: n right answers in a row do not justify certainty.
+    doubt = 1 / (len(labels) + 2)
+
+    def cross_entropy(log_temperature: float) -> float:
+        # The floor keeps one hopeless object, such as a mislabelled one, from setting the result.
+        log_p = np.logaddexp(log_softmax(logits / np.exp(log_temperature)), -14.0)
+        return -float(((1 - doubt) * log_p[rows, labels] + doubt * log_p[rows, runner_up]).mean())
+
+    grid = np.arange(-7.0, 7.5, 0.5)
+    best = min(grid, key=cross_entropy)
+    found = minimize_scalar(cross_entropy, bounds=(best - 0.5, best + 0.5), method="bounded")
+    return float(np.exp(found.x))
+
+
+def expected_calibration_error(
+    confidence: np.ndarray, correct: np.ndarray, bins: int = 15
+) -> float:
+    """The mean gap between (n,) confidence and accuracy, over bins of equal width."""
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    gaps = np.bincount(which, weights=confidence - correct, minlength=bins)
+    return float(np.abs(gaps).sum() / len(confidence))

@@ -1,0 +1,53 @@
+"""The models that have names."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pcclass.errors import ModelError, UsageError
+from pcclass.runtime.files import StrPath
+
+DEFAULT = "default"
+_WEIGHTS = Path(__file__).parents[1] / "weights"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A named model. One with no `path` is a bank, built from a dataset at first use."""
+
+    name: str
+    description: str
+    path: Path | None = None
+    accuracy: float | None = None  # As `pcclass eval --model NAME` measured it on ModelNet40.
+
+
+def _bundled(name: str, description: str, accuracy: float) -> Entry:
+    return Entry(name, description, _WEIGHTS / f"{name}.safetensors", accuracy)
+
+
+_ENTRIES = (
+    _bundled(DEFAULT, "Two Point-SimPs for any pose, with unknown", 0.902),
+    _bundled("point-simp", "Point-SimP lite", 0.913),
+    _bundled("pointformer", "PointFormer lite", 0.911),
+    Entry("point-sim", "Point-Sim, training-free", accuracy=0.850),
+    Entry("point-sim-paper", "Point-Sim at its paper's size", accuracy=0.860),
+    Entry("point-nn", "Point-NN, the base of Point-Sim", accuracy=0.824),
+)
+
+
+def catalogue() -> tuple[Entry, ...]:
+    """Every named model."""
+    return _ENTRIES
+
+
+def find(model: StrPath | None) -> Entry:
+    """The entry for a name or a model file; None is the default model."""
+    for entry in _ENTRIES:
+        if entry.name == (DEFAULT if model is None else model):
+            return entry
+    path = Path(model or "")
+    if path.is_file():
+        return Entry(path.name, "a model file", path)
+    if path.suffix or len(path.parts) > 1 or path.is_dir():
+        raise ModelError(f"{path}: there is no such model file")
+    names = ", ".join(entry.name for entry in _ENTRIES)
+    raise UsageError(f"there is no model named {str(model)!r}; give a model file or one of {names}")

@@ -1,0 +1,1 @@
+"""What every job needs of the machine: threads, devices, files, progress and limits."""
