@@ -2,10 +2,12 @@
 
 import csv
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -14,10 +16,12 @@ import numpy as np
 from pcclass.datasets import Skipped
 from pcclass.evaluation.conditions import Conditions
 from pcclass.models.calibration import expected_calibration_error
-from pcclass.runtime.files import StrPath, atomic_path
+from pcclass.runtime.files import OutputKind, StrPath
 from pcclass.runtime.text import printable
 
-CSV_COLUMNS = ("name", "label", "predicted", "confidence", "correct")
+Z_95 = NormalDist().inv_cdf(0.975)
+_CSV_HEADING = "name,label,predicted,confidence,correct\n"
+_CSV_ROW = re.compile(rb".*,[01]\.\d{4},[01]\n")
 _PAIRS_IN_SUMMARY = 10
 
 
@@ -175,21 +179,31 @@ class Evaluation:
         """Write one row an object: name, label, predicted, confidence, correct."""
         labels = [_spreadsheet_text(label) for label in self.labels]
         rows = zip(self.names, self.truth, self.predicted, self.confidence, strict=True)
-        with atomic_path(path) as target, target.open("w", encoding="utf-8", newline="") as file:
+        with (
+            ANSWER_TABLE.writing(path) as target,
+            target.open("w", encoding="utf-8", newline="") as file,
+        ):
+            file.write(_CSV_HEADING)
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(CSV_COLUMNS)
             for name, true, predicted, confidence in rows:
                 texts = [_spreadsheet_text(name), labels[true], labels[predicted]]
                 writer.writerow([*texts, f"{confidence:.4f}", int(true == predicted)])
+
+
+def _is_answer_table(path: Path) -> bool:
+    """A table to which its owner has added a column or notes is no longer ours."""
+    with path.open("rb") as file:
+        heading = file.read(len(_CSV_HEADING))
+        return heading == _CSV_HEADING.encode() and all(map(_CSV_ROW.fullmatch, file))
+
+
+ANSWER_TABLE = OutputKind("a table of answers", _is_answer_table)
 
 
 def _spreadsheet_text(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the text as a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-Z_95 = NormalDist().inv_cdf(0.975)
 
 
 def wilson(hits: int, count: int) -> Estimate:

@@ -11,9 +11,9 @@ from pcclass.clouds.views import View, views
 from pcclass.errors import UsageError
 from pcclass.inference.answers import Answer
 from pcclass.inference.classifier import Classifier
-from pcclass.report.plots import BLUE, check_plot_target, saved_figure
+from pcclass.report.plots import BLUE, check_plot_format, check_plot_target, saved_figure
 from pcclass.runtime.extras import require
-from pcclass.runtime.files import StrPath, atomic_path, check_replaceable
+from pcclass.runtime.files import OutputKind, StrPath, marked_with
 from pcclass.runtime.text import shortened
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ _ATTENTION_COLOURS = "turbo"  # Blue for the least and red for the most, as in P
 _MOST_CLASSES = 10
 _NEAREST_SHOWN = 5
 _PLY_START = b"ply\nformat binary_little_endian 1.0\ncomment attention, written by pcclass\n"
+_PLY_PLOT = OutputKind("a plot", marked_with(b"^" + _PLY_START))
 _PLY_VERTEX = np.dtype([("position", "<f4", 3), ("colour", "u1", 3), ("attention", "<f4")])
 _PLY_PROPERTIES = (
     *(f"float {axis}" for axis in "xyz"),
@@ -45,12 +46,13 @@ class AnswerPlots:
         self._attends = classifier.info.architecture == "pointformer"
         self._as_ply = self._target.suffix.lower() == ".ply"
         if not self._as_ply:
-            check_plot_target(target)
+            # Of several pictures, none takes the target's own name.
+            (check_plot_format if several else check_plot_target)(target)
         elif not self._attends:
             raise UsageError("a .ply plot holds attention, which only pointformer has: use .png")
         else:
             require("matplotlib", extra="plot", purpose="A plot")
-            check_replaceable(self._target, _PLY_START, "a plot")
+            _PLY_PLOT.check(target)
 
     def save(self, answer: Answer) -> Path:
         """Write the picture of one answer, and return where it went."""
@@ -101,13 +103,12 @@ def _attention(classifier: Classifier, answer: Answer) -> tuple[np.ndarray, np.n
 def _save_ply(path: Path, points: np.ndarray, attention: np.ndarray) -> None:
     from matplotlib import colormaps
 
-    check_replaceable(path, _PLY_START, "a plot")
     vertices = np.empty(len(points), _PLY_VERTEX)
     vertices["position"], vertices["attention"] = points, attention
     vertices["colour"] = colormaps[_ATTENTION_COLOURS](attention, bytes=True)[:, :3]
     properties = "".join(f"property {name}\n" for name in _PLY_PROPERTIES)
     header = f"element vertex {len(points)}\n{properties}end_header\n"
-    with atomic_path(path) as target:
+    with _PLY_PLOT.writing(path) as target:
         target.write_bytes(_PLY_START + header.encode() + vertices.tobytes())
 
 

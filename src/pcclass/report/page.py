@@ -11,7 +11,9 @@ from pcclass.clouds.views import views
 from pcclass.evaluation.results import Estimate, Evaluation, Mistake
 from pcclass.report import figures
 from pcclass.report.figures import text
-from pcclass.runtime.files import StrPath, atomic_path
+from pcclass.runtime.files import OutputKind, StrPath, marked_with
+
+REPORT = OutputKind("a report", marked_with(rb"<dt>Written by</dt><dd>pcclass \d"))
 
 _NAMED_CLASS_LIMIT = 50
 _CLOSE_UP_CLASSES = 30
@@ -41,7 +43,7 @@ def save_report(evaluation: Evaluation, path: StrPath) -> None:
 </body>
 </html>
 """
-    with atomic_path(path) as target:
+    with REPORT.writing(path) as target:
         target.write_text(page, encoding="utf-8")
 
 

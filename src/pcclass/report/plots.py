@@ -4,12 +4,13 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pcclass.errors import UsageError
 from pcclass.runtime.extras import require
-from pcclass.runtime.files import StrPath, atomic_path
+from pcclass.runtime.files import OutputKind, StrPath, marked_with
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,7 +18,16 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 BLUE = "#1f5fa8"
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+_MARK = "Plotted by pcclass"
+_PLOT = OutputKind("a plot", marked_with(_MARK.encode()))
+# Each format's place for the mark, as arguments of `savefig`.
+_SUFFIXES: dict[str, dict[str, Any]] = {
+    ".png": {"metadata": {"Software": _MARK}},
+    ".jpg": {"pil_kwargs": {"comment": _MARK}},
+    ".jpeg": {"pil_kwargs": {"comment": _MARK}},
+    ".svg": {"metadata": {"Creator": _MARK}},
+    ".pdf": {"metadata": {"Creator": _MARK}},
+}
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A class or file name with two dollar signs is not a formula.
     "text.usetex": False,
@@ -39,6 +49,12 @@ _MARKED_POINT_LIMIT = 40
 
 def check_plot_target(path: StrPath) -> None:
     """Fail now, not after a long job, if no plot can be drawn for `path`."""
+    check_plot_format(path)
+    _PLOT.check(path)
+
+
+def check_plot_format(path: StrPath) -> None:
+    """Refuse a suffix that cannot be drawn."""
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise UsageError(f"cannot plot to {path}: end its name in {', '.join(_SUFFIXES)}")
     require("matplotlib", extra="plot", purpose="A plot")
@@ -54,11 +70,11 @@ def saved_figure(path: StrPath, size: tuple[float, float]) -> Iterator["Figure"]
     with rc_context(_STYLE):
         figure = Figure(figsize=size, layout="constrained")
         yield figure
-        kind = Path(path).suffix[1:].lower()
-        with atomic_path(path) as target, warnings.catch_warnings(record=True) as caught:
+        suffix = Path(path).suffix.lower()
+        with _PLOT.writing(path) as target, warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("always", "Glyph")
-            figure.savefig(target, format=kind)
-    if kind != "svg" and any("Glyph" in str(warning.message) for warning in caught):
+            figure.savefig(target, format=suffix[1:], **deepcopy(_SUFFIXES[suffix]))
+    if suffix != ".svg" and any("Glyph" in str(warning.message) for warning in caught):
         logger.warning("The font lacks some letters of %s; an .svg plot shows them.", path)
 
 

@@ -1,4 +1,4 @@
-"""The files that `embed` writes. Vectors go to disk as they come, so memory stays flat."""
+"""pcclass embed, and the files that it writes."""
 
 import functools
 import json
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Annotated, TextIO
+from typing import IO, Annotated
 
 import numpy as np
 import typer
@@ -16,71 +16,11 @@ from pcclass.cli import inputs, options
 from pcclass.cli.console import message, record, shown_name
 from pcclass.errors import ReadError, UsageError
 from pcclass.inference.answers import Embedding, Failure
-from pcclass.runtime.files import atomic_path
+from pcclass.runtime.files import OutputKind, atomic_path, errors_naming
 from pcclass.runtime.text import printable
 
-Results = Iterable[Embedding | Failure]
-
-
-def check_target(path: Path) -> None:
-    """Refuse a name of another format, and a slip such as `-o *.npy` that would replace a cloud."""
-    if path.suffix.lower() not in (".npy", ".jsonl"):
-        raise UsageError(f"{path}: the output must end in .npy or .jsonl")
-    if path.suffix.lower() == ".npy":
-        existing = [each for each in (path, _names_path(path)) if each.exists()]
-        if len(existing) == 1:  # Ours come in pairs.
-            raise UsageError(
-                f"{existing[0]} exists and was not written by embed: choose another name"
-            )
-
-
-def write_json_lines(results: Results, file: TextIO) -> int:
-    """Write an object for each input, and return how many hold a vector."""
-    count = 0
-    for result in results:
-        if isinstance(result, Failure):
-            line = record(result.path, error=printable(result.error))
-        else:
-            vector = result.vector.astype(np.float64).round(8).tolist()
-            line, count = record(result.path, result.index, vector=vector), count + 1
-        print(json.dumps(line), file=file, flush=True)
-    return count
-
-
-def save(results: Results, path: Path) -> None:
-    """Write the vectors in the format of `path`. An earlier file stays if there is none."""
-    as_array = path.suffix.lower() == ".npy"
-    with atomic_path(_names_path(path) if as_array else path) as text_path:
-        with text_path.open("w", encoding="utf-8") as text:
-            count = (
-                _write_array(results, path, text) if as_array else write_json_lines(results, text)
-            )
-        if not count:
-            raise ReadError(f"no input could be read, so {path} was not written")
-    named = f", and their inputs' names to {_names_path(path)}" if as_array else ""
-    message(f"Wrote {count:,} {'vector' if count == 1 else 'vectors'} to {path}{named}")
-
-
-def _names_path(path: Path) -> Path:
-    return path.with_suffix(".paths")
-
-
-def _write_array(results: Results, path: Path, names: TextIO) -> int:
-    count = width = 0
-    with TemporaryFile() as rows:
-        for result in results:
-            if isinstance(result, Embedding):
-                rows.write(result.vector.astype("<f4").tobytes())
-                print(shown_name(result.path, result.index), file=names)
-                count, width = count + 1, len(result.vector)
-        if count:
-            with atomic_path(path) as target, target.open("wb") as file:
-                header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
-                np.lib.format.write_array_header_1_0(file, header)
-                rows.seek(0)
-                shutil.copyfileobj(rows, file)
-    return count
-
+_SPOOL_PREFIX = ".pcclass-"
+_NARROWEST_VECTOR = 16  # Normals and quaternions have unit length too.
 
 Output = Annotated[
     Path | None,
@@ -119,7 +59,7 @@ def embed(
 
     wanted = inputs.Inputs(paths or [], recursive, files_from, null, format, written=output)
     if output is not None:
-        check_target(output)
+        _check_target(output)
     classifier = load(model, data=data, head=head and head.value, device=device.value)
     describe = functools.partial(
         classifier.embed_many,
@@ -132,8 +72,104 @@ def embed(
     on_screen = output is None and sys.stdout.isatty()
     results = wanted.results(describe, None if on_screen else "Embedding")
     if output is None:
-        write_json_lines(results, sys.stdout)
+        for result in results:
+            print(_json_line(result), flush=True)
     else:
-        save(results, output)
+        _save(results, output)
     if wanted.failed:
         raise typer.Exit(1)
+
+
+def _json_line(result: Embedding | Failure) -> str:
+    if isinstance(result, Failure):
+        return json.dumps(record(result.path, error=printable(result.error)))
+    vector = result.vector.astype(np.float64).round(8).tolist()
+    return json.dumps(record(result.path, result.index, vector=vector))
+
+
+def _save(results: Iterable[Embedding | Failure], path: Path) -> None:
+    """Write the vectors in the format of `path`. An earlier file stays if there is none.
+
+    They gather in files that have no name, so memory stays flat and a kill leaves nothing.
+    """
+    as_array, count, width = path.suffix.lower() == ".npy", 0, 0
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        errors_naming(path, path.parent.absolute() / _SPOOL_PREFIX),
+        TemporaryFile(dir=path.parent, prefix=_SPOOL_PREFIX) as rows,
+        TemporaryFile(dir=path.parent, prefix=_SPOOL_PREFIX) as lines,
+    ):
+        for result in results:
+            if isinstance(result, Embedding):
+                count, width = count + 1, len(result.vector)
+            if not as_array:
+                lines.write(f"{_json_line(result)}\n".encode())
+            elif isinstance(result, Embedding):
+                rows.write(result.vector.astype("<f4").tobytes())
+                lines.write(f"{shown_name(result.path, result.index)}\n".encode())
+        if not count:
+            raise ReadError(f"no input could be read, so {path} was not written")
+        _check_target(path)
+        with atomic_path(_names_path(path) if as_array else path) as text:
+            _copy(lines, text)
+            if as_array:
+                with atomic_path(path) as array:
+                    with array.open("wb") as file:
+                        header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
+                        np.lib.format.write_array_header_1_0(file, header)
+                    _copy(rows, array)
+    named = f", and their inputs' names to {_names_path(path)}" if as_array else ""
+    message(f"Wrote {count:,} {'vector' if count == 1 else 'vectors'} to {path}{named}")
+
+
+def _copy(spool: IO[bytes], path: Path) -> None:
+    spool.seek(0)
+    with path.open("ab") as file:
+        shutil.copyfileobj(spool, file)
+
+
+def _names_path(path: Path) -> Path:
+    return path.with_suffix(".paths")
+
+
+def _check_target(path: Path) -> None:
+    """Neither format has room for a mark, so our files are known by their whole form."""
+    if path.suffix.lower() == ".jsonl":
+        OutputKind("a file of vectors", _is_our_json_lines).check(path)
+    elif path.suffix.lower() == ".npy":
+        OutputKind("a file of vectors", _is_our_array).check(path)
+        OutputKind("a list of names", lambda _: _is_our_array(path)).check(_names_path(path))
+    else:
+        raise UsageError(f"{path}: the output must end in .npy or .jsonl")
+
+
+def _is_our_json_lines(path: Path) -> bool:
+    has_vector = False
+    try:
+        with path.open("rb") as file:
+            for line in map(json.loads, file):
+                keys = [key for key in line if key not in ("path_base64", "index")]
+                if keys == ["path", "vector"] and _have_unit_length(np.array([line["vector"]])):
+                    has_vector = True
+                elif keys != ["path", "error"]:
+                    return False
+    except (ValueError, TypeError):
+        return False
+    return has_vector
+
+
+def _is_our_array(path: Path) -> bool:
+    """Whether it holds unit vectors, with a name for each in the file beside it."""
+    try:
+        vectors = np.lib.format.open_memmap(path, "r")
+        with _names_path(path).open("rb") as names:
+            count = sum(1 for _ in names)
+    except (FileNotFoundError, ValueError):
+        return False
+    return vectors.dtype == "<f4" and _have_unit_length(vectors) and len(vectors) == count
+
+
+def _have_unit_length(vectors: np.ndarray) -> bool:
+    if vectors.ndim != 2 or vectors.shape[1] < _NARROWEST_VECTOR:
+        return False
+    return np.allclose(np.einsum("nd,nd->n", vectors, vectors), 1, atol=1e-3)

@@ -131,15 +131,15 @@ def _sizes(text: str | None) -> list[int] | None:
 
 
 def _check_outputs(report: Path | None, csv: Path | None) -> None:
-    from pcclass.evaluation.results import CSV_COLUMNS
-    from pcclass.runtime.files import check_replaceable
+    from pcclass.evaluation.results import ANSWER_TABLE
+    from pcclass.report.page import REPORT
 
     if report and csv and report.resolve() == csv.resolve():
         raise UsageError(f"--report and --csv cannot both write {csv}")
     if report:
-        check_replaceable(report, b"<", "a web page")
+        REPORT.check(report)
     if csv:
-        check_replaceable(csv, ",".join(CSV_COLUMNS).encode(), "a table of eval's answers")
+        ANSWER_TABLE.check(csv)
 
 
 def _show(result: "Evaluation | FewShotResult", as_json: bool) -> None:
