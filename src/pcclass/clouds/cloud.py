@@ -1,8 +1,11 @@
 """Points, and what is known about each of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+GREY = 0.7  # The colour of whatever has none, in an object that has some.
 
 
 @dataclass(frozen=True)
@@ -21,4 +24,22 @@ class Cloud:
     def take(self, rows: np.ndarray) -> "Cloud":
         """The points at the indices `rows` (m,), with their attributes."""
         attributes = {name: values.take(rows, axis=0) for name, values in self.attributes.items()}
-        return replace(self, points=self.points.take(rows, axis=0), attributes=attributes)
+        if self.points.flags.c_contiguous:
+            return replace(self, points=self.points.take(rows, axis=0), attributes=attributes)
+        # Points that lie axis by axis in memory stay so: numpy reduces them faster.
+        return replace(self, points=self.points.T.take(rows, axis=1).T, attributes=attributes)
+
+
+def join(blocks: Sequence[Cloud]) -> Cloud:
+    """One or more blocks as one cloud. A block that lacks an attribute gets grey, or zeros."""
+    examples = {name: values for block in blocks for name, values in block.attributes.items()}
+
+    def values_of(block: Cloud, name: str) -> np.ndarray:
+        if name in block.attributes:
+            return block.attributes[name]
+        shape = len(block.points), *examples[name].shape[1:]
+        return np.full(shape, GREY if name == "colour" else 0, examples[name].dtype)
+
+    attributes = {name: np.concatenate([values_of(b, name) for b in blocks]) for name in examples}
+    points = np.concatenate([block.points.T for block in blocks], axis=1).T
+    return replace(blocks[0], points=points, attributes=attributes)

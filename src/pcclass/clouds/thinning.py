@@ -14,8 +14,8 @@ _FLAT = 0.1
 _TOLERATED, _TOLERATED_BY_CHANCE = 0.1, 9
 
 
-def thin(columns: np.ndarray, count: int) -> np.ndarray:
-    """`count` of the (3, n) distinct points, ordered so that each prefix is a fair sample too."""
+def even_rows(columns: np.ndarray, count: int) -> np.ndarray:
+    """The indices of `count` of the (3, n) distinct points. Each prefix is a fair sample too."""
     total = columns.shape[1]
     offsets = columns - columns.mean(axis=1, keepdims=True)
     squares = np.einsum("in,in->n", offsets, offsets)
@@ -30,7 +30,7 @@ def thin(columns: np.ndarray, count: int) -> np.ndarray:
     weights = _weights(offsets.take(inner, axis=1) / radii[len(inner) - 1])
     lots[inner] *= weights.mean() / weights
     chosen = np.argpartition(lots, count - 1)[:count]
-    return columns.take(chosen[np.argsort(lots[chosen])], axis=1)
+    return chosen[np.argsort(lots[chosen])]
 
 
 def _order_by_radius(offsets: np.ndarray, squares: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -32,6 +32,7 @@ class OpenFile:
     folder: Path | None
     columns: str | None = None  # The user's names for a table's columns.
     attributes: bool = False  # Whether colours and other fields are wanted.
+    name: str = ""  # Its name in `folder`.
 
     @property
     def remaining(self) -> int:
@@ -74,15 +75,15 @@ def open_file(origin: StrPath | IO[bytes]) -> Iterator[OpenFile]:
     with ExitStack() as stack:
         file: IO[bytes]
         if isinstance(origin, str | os.PathLike):
-            file, folder = _open(Path(origin), stack), Path(origin).parent
+            file, folder, name = _open(Path(origin), stack), Path(origin).parent, Path(origin).name
         else:
-            file, folder = origin, None
+            file, folder, name = origin, None, ""
         if folder is None or not file.seekable():
             file = _copy(file.read, stack.enter_context(TemporaryFile()))
         source = _measured(file, folder)
         if source.peek(len(GZIP_MAGIC)) == GZIP_MAGIC:
             source = _measured(_gunzip(file, stack.enter_context(TemporaryFile())), folder)
-        yield source
+        yield replace(source, name=name)
 
 
 def _open(path: Path, stack: ExitStack) -> IO[bytes]:

@@ -4,25 +4,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from pcclass.clouds.cloud import Cloud
+from pcclass.clouds.surface import Triangles
 
 Axis = Literal["x", "y", "z"]
 
 
 @dataclass(frozen=True)
 class Surface:
-    """Blocks of triangles, each (T, 3 corners, 3). `up` is the axis that the format declares."""
+    """Blocks of triangles. `up` is the axis that the format declares."""
 
-    blocks: Iterable[np.ndarray]
+    blocks: Iterable[Triangles]
     up: Axis | None = None
     index: int | None = None
 
 
 @dataclass(frozen=True)
 class Points:
-    """Blocks of points. `index` is the position in a file of many clouds."""
+    """Blocks of points, with fields as the file has them. `index` counts a file's many clouds."""
 
     blocks: Iterable[Cloud]
     up: Axis | None = None

@@ -137,4 +137,6 @@ def _faces(element: Element, vertices: np.ndarray) -> Iterator[meshes.Polygons]:
                 raise ReadError("the file is damaged: a polylist's counts do not match its indices")
             yield faces
     for holed in element.iterfind("ph"):
-        yield meshes.with_holes(vertices, [corners(ring) for ring in holed])
+        rings = [corners(ring) for ring in holed]
+        slots = meshes.with_holes(vertices, rings).corners
+        yield meshes.separate_triangles(np.concatenate(rings)[slots])

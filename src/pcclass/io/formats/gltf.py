@@ -1,11 +1,25 @@
 """glTF 2.0 and GLB."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.io.formats.gltf_buffers import Asset, Json
-from pcclass.io.meshes import Part, fan, scene_shape, separate_triangles, strip, transform, walk
+from pcclass.io.formats.gltf_materials import Materials
+from pcclass.io.materials import BROKEN
+from pcclass.io.meshes import (
+    Paint,
+    Part,
+    fan,
+    scene_shape,
+    separate_triangles,
+    strip,
+    transform,
+    walk,
+)
 from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Shape
 from pcclass.runtime import limits
@@ -18,33 +32,41 @@ _PLACEMENT = ("translation", "rotation", "scale")
 def read(source: OpenFile) -> Iterator[Shape]:
     """The default scene as a viewer would first show it. The format is Y-up."""
     asset = Asset(source)
+    materials = Materials(asset) if source.attributes else None
 
     def placed(nodes: list[int]) -> list[tuple[int, np.ndarray]]:
         return [(index, _matrix(asset.item("nodes", index))) for index in nodes]
 
+    def shown(nodes: list[tuple[int, np.ndarray]]) -> list[tuple[int, np.ndarray]]:
+        return [use for use in nodes if _is_visible(asset.item("nodes", use[0]))]
+
     def children(index: int) -> list[tuple[int, np.ndarray]]:
         return placed(asset.item("nodes", index).get("children", []))
 
-    uses = list(walk(placed(_scene_roots(asset)), children))
+    uses = list(walk(shown(placed(_scene_roots(asset))), lambda index: shown(children(index))))
     # Joints need not be part of the scene.
     world = dict(walk(placed(_parentless(asset)), children)) if "skins" in asset.document else {}
-    parts: dict[tuple[int, int | None], list[Part]] = {}
+    parts: dict[tuple[int, int | None, str], list[Part]] = {}
     scene: list[tuple[Part, np.ndarray]] = []
     for index, matrix in uses:
         node = asset.item("nodes", index)
         if "mesh" not in node:
             continue
-        key = node["mesh"], node.get("skin")
+        key = node["mesh"], node.get("skin"), str(node.get("weights"))
         if key not in parts:
             joints = _joints(asset, node["skin"], world) if "skin" in node else None
-            parts[key] = _mesh_parts(asset, node["mesh"], joints)
+            parts[key] = _mesh_parts(asset, node, joints, materials)
+        named = parts[key]
+        if materials:
+            name = node.get("name") or asset.item("meshes", node["mesh"]).get("name")
+            named = [replace(part, name=str(name) if name else None) for part in named]
         # Joints place a skinned mesh in the world; its own node's transform is ignored.
         for copy in [np.eye(4)] if "skin" in node else _instances(asset, node, matrix):
-            scene += [(part, copy) for part in parts[key]]
+            scene += [(part, copy) for part in named]
             limits.check(len(scene), limits.PLACED_PARTS, "nodes in a scene")
-    if not uses:
-        meshes = range(len(asset.document.get("meshes", [])))
-        scene = [(part, np.eye(4)) for mesh in meshes for part in _mesh_parts(asset, mesh, None)]
+    if not asset.document.get("nodes"):
+        for mesh in range(len(asset.document.get("meshes", []))):
+            scene += [(p, np.eye(4)) for p in _mesh_parts(asset, {"mesh": mesh}, None, materials)]
     yield scene_shape(scene, "y")
 
 
@@ -57,6 +79,10 @@ def _scene_roots(asset: Asset) -> list[int]:
 def _parentless(asset: Asset) -> list[int]:
     nodes = asset.document.get("nodes", [])
     return sorted(set(range(len(nodes))) - {c for node in nodes for c in node.get("children", ())})
+
+
+def _is_visible(node: Json) -> bool:
+    return node.get("extensions", {}).get("KHR_node_visibility", {}).get("visible", True)
 
 
 def _matrix(node: Json) -> np.ndarray:
@@ -89,49 +115,83 @@ def _joints(asset: Asset, skin_index: int, world: dict[int, np.ndarray]) -> np.n
     return joints @ unbind[: len(joints)]
 
 
-def _mesh_parts(asset: Asset, index: int, joints: np.ndarray | None) -> list[Part]:
-    mesh, parts = asset.item("meshes", index), []
+def _mesh_parts(
+    asset: Asset, node: Json, joints: np.ndarray | None, materials: Materials | None
+) -> list[Part]:
+    mesh, parts = asset.item("meshes", node["mesh"]), []
     for primitive in mesh.get("primitives", ()):
         if "POSITION" not in primitive["attributes"]:
             continue
-        wanted = ("POSITION",) if joints is None else ("POSITION", "JOINTS_", "WEIGHTS_")
-        attributes, corners = _attributes(asset, primitive, wanted)
+        faces_of = _FACES_BY_MODE.get(primitive.get("mode", 4))
+        needed = ("POSITION",) if joints is None else ("POSITION", "JOINTS_", "WEIGHTS_")
+        wanted = materials.attributes(primitive) if materials else ()
+        if materials and not faces_of:
+            wanted += "NORMAL", "_"  # An underscore begins the name of a program's own field.
+        attributes, corners = _attributes(asset, primitive, needed, wanted)
         vertices = attributes["POSITION"][:, :3]
-        for weight, target in zip(
-            mesh.get("weights", ()), primitive.get("targets", ()), strict=False
-        ):
+        weights = node.get("weights", mesh.get("weights", ()))
+        for weight, target in zip(weights, primitive.get("targets", ()), strict=False):
             if weight and "POSITION" in target:
                 vertices = vertices + float(weight) * asset.accessor(target["POSITION"])
         if joints is not None and "JOINTS_0" in attributes:
             vertices = _skinned(vertices, attributes, joints)
-        faces = _FACES_BY_MODE.get(primitive.get("mode", 4))
-        if faces is None:
-            parts.append(Part(vertices if corners is None else vertices[corners]))
+        paint = materials.paint(primitive, attributes) if materials else None
+        if faces_of:
+            faces = faces_of(np.arange(len(vertices)) if corners is None else corners)
+            parts.append(Part(vertices, [faces._replace(paint=paint)]))
         else:
-            parts.append(
-                Part(vertices, [faces(np.arange(len(vertices)) if corners is None else corners)])
-            )
+            cloud = Cloud(vertices, _point_fields(attributes, paint) if paint else {})
+            cloud = cloud if corners is None else cloud.take(corners)
+            parts.append(Part(cloud.points, attributes=cloud.attributes))
     return parts
 
 
+def _point_fields(attributes: dict[str, np.ndarray], paint: Paint) -> dict[str, np.ndarray]:
+    fields = {
+        name: values[:, 0] if values.shape[1] == 1 else values
+        for name, values in attributes.items()
+        if name.startswith("_")
+    }
+    if "NORMAL" in attributes:
+        fields["normal"] = attributes["NORMAL"]
+    if paint.colours is not None:
+        fields["colour"] = paint.colours.values
+    elif (colour := paint.materials[0].without_uv().colour) is not None:
+        fields["colour"] = np.tile(colour, (len(attributes["POSITION"]), 1))
+    return fields
+
+
 def _attributes(
-    asset: Asset, primitive: Json, wanted: tuple[str, ...]
+    asset: Asset, primitive: Json, needed: tuple[str, ...], wanted: tuple[str, ...]
 ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
-    """The attributes whose names begin as `wanted`, and the indices if there are any."""
-    accessors = {name: i for name, i in primitive["attributes"].items() if name.startswith(wanted)}
+    """The attributes whose names begin as `needed` or `wanted`, and the indices if there are any.
+
+    One that is only wanted is left out if it is broken.
+    """
+    accessors = primitive["attributes"]
     draco = primitive.get("extensions", {}).get("KHR_draco_mesh_compression")
     if draco is None or "bufferView" in asset.item("accessors", accessors["POSITION"]):
+        mesh = None
         corners = asset.accessor(primitive["indices"]).ravel() if "indices" in primitive else None
-        return {name: asset.accessor(index) for name, index in accessors.items()}, corners
-    decode = require("DracoPy", extra="formats", purpose="reading Draco-compressed glTF").decode
-    mesh = decode(bytes(asset.view(draco["bufferView"])))
-    attributes = {
-        name: asset.normalised(
-            i, mesh.get_attribute_by_unique_id(draco["attributes"][name])["data"]
-        )
-        for name, i in accessors.items()
-    }
-    return attributes, np.ravel(mesh.faces) if hasattr(mesh, "faces") else None
+    else:
+        decode = require("DracoPy", extra="formats", purpose="reading Draco-compressed glTF").decode
+        mesh = decode(bytes(asset.view(draco["bufferView"])))
+        corners = np.ravel(mesh.faces) if hasattr(mesh, "faces") else None
+
+    def values(name: str) -> np.ndarray:
+        if mesh is None or name not in draco["attributes"]:
+            return asset.accessor(accessors[name])
+        unpacked = mesh.get_attribute_by_unique_id(draco["attributes"][name])["data"]
+        return asset.normalised(accessors[name], unpacked)
+
+    attributes = {name: values(name) for name in accessors if name.startswith(needed)}
+    for name in accessors:
+        with suppress(BROKEN):
+            if name.startswith(wanted) and len(found := values(name)) == len(
+                attributes["POSITION"]
+            ):
+                attributes[name] = found
+    return attributes, corners
 
 
 def _skinned(

@@ -11,16 +11,23 @@ import numpy as np
 
 from pcclass.errors import ReadError
 from pcclass.io.lines import decoded
+from pcclass.io.materials import Folder
 from pcclass.io.opening import OpenFile
 from pcclass.runtime import limits
 
 Json = dict[str, Any]
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
+# The extensions that are followed, and those that say nothing about geometry.
+_UNDERSTOOD = re.compile(
+    r"KHR_(draco_mesh_compression|mesh_quantization|node_visibility|techniques_webgl|blend)"
+    r"|EXT_mesh_gpu_instancing|CESIUM_RTC"
+    r"|(KHR|EXT|MSFT|ADOBE)_(materials|texture|lights|packing|xmp|animation)(_\w+)?"
+)
 
 
 class Asset:
-    """An opened .gltf or .glb. Buffers are loaded when first needed, and images never."""
+    """An opened .gltf or .glb. Buffers and images are loaded when first needed."""
 
     def __init__(self, source: OpenFile) -> None:
         self._folder = source.folder
@@ -30,12 +37,22 @@ class Asset:
         text, self._binary = _chunks(data) if data[:4] == b"glTF" else (data, None)
         try:
             self.document: Json = json.loads(decoded(bytes(text)).rstrip("\0"), strict=False)
-        except ValueError as error:
-            raise ReadError(f"the file is cut short or is not glTF: {error}") from None
+        except ValueError:
+            raise ReadError("the file is cut short or is not glTF: it is no whole JSON") from None
+        if not isinstance(self.document, dict):
+            raise ReadError("the file is JSON, but not glTF")
         if not isinstance(self.document.get("meshes", []), list):
             raise ReadError("glTF 1.0 is not supported; convert it to 2.0 with gltf-pipeline")
-        if any("meshopt" in name for name in self.document.get("extensionsRequired", ())):
-            raise ReadError("meshopt compression is not supported; undo it: `gltf-transform copy`")
+        for name in self.document.get("extensionsRequired", ()):
+            if "meshopt" in name:
+                raise ReadError(
+                    "meshopt compression is not supported; undo it: `gltf-transform copy`"
+                )
+            if not _UNDERSTOOD.fullmatch(name):
+                raise ReadError(
+                    f"the file requires the glTF extension {name[:60]!r}, which is not supported; "
+                    "export it without"
+                )
 
     def item(self, kind: str, index: int) -> Json:
         """An entry of one of the document's lists."""
@@ -49,6 +66,14 @@ class Asset:
         buffer, start = self._buffer(view["buffer"]), view.get("byteOffset", 0)
         limits.check_promise(start + view["byteLength"], len(buffer), "a buffer view")
         return buffer[start : start + view["byteLength"]]
+
+    def image(self, index: int) -> bytes:
+        """The bytes of an image's file."""
+        image = self.item("images", index)
+        if "bufferView" in image:
+            return bytes(self.view(image["bufferView"]))
+        uri = image["uri"]
+        return self._load(uri) if uri.startswith("data:") else Folder(self._folder).read(uri)
 
     def accessor(self, index: int) -> np.ndarray:
         """An accessor's values, (count, width), with sparse changes and normalisation applied."""

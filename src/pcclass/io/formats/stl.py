@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pcclass.clouds.surface import Triangles
 from pcclass.errors import ReadError
 from pcclass.io.lines import Lines, opening, text_blocks
 from pcclass.io.meshes import ranges
@@ -24,7 +25,7 @@ def read(source: OpenFile) -> Iterator[Shape]:
     is_text = re.search(r"(?i)outer\s+loop\s+vertex", text) or (
         re.match(r"(?i)\s*solid", text) and "\0" not in text
     )
-    yield Surface(_text_facets(source) if is_text else _binary_facets(source))
+    yield Surface(map(Triangles, _text_facets(source) if is_text else _binary_facets(source)))
 
 
 def _binary_facets(source: OpenFile) -> Iterator[np.ndarray]:
