@@ -13,6 +13,7 @@ from small_networks import SHRUNK, small_config, small_network
 import pcclass
 from pcclass.clouds.normalise import Preprocessing, prepare
 from pcclass.models.calibration import Calibration
+from pcclass.models.export import GRAPH_FILE
 from pcclass.models.store import ModelInfo, save_model
 
 LABELS = ("stuhl", "桌子", 'a "b"', "d", "e")
@@ -32,12 +33,14 @@ def save_network(path, architecture, size, pose="upright"):
 
 # Tracing takes seconds, so one test checks everything about a graph.
 @pytest.mark.parametrize("kind", SHRUNK, ids="-".join)
-def test_the_graph_gives_pytorchs_answers(kind, run, tmp_path, caplog):
+def test_the_graph_gives_pytorchs_answers(kind, run, tmp_path, caplog, monkeypatch):
+    monkeypatch.delattr(torch.onnx.ops, "symbolic")  # The declared PyTorch 2.6 lacks it.
     model, output = save_network(tmp_path / "m.safetensors", *kind), tmp_path / "m.onnx"
     result = run("export", "--model", model, "-o", output)
     assert (result.code, result.out) == (0, "")
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
+    GRAPH_FILE.check(output)  # A second export may replace it.
     graph = onnx.load(output)
     onnx.checker.check_model(graph)
     assert {node.domain for node in graph.graph.node} == {""}
@@ -72,3 +75,10 @@ def test_the_model_file_is_not_written_over(run, tmp_path):
     before = model.read_bytes()
     assert run("export", "--model", model, "-o", model).code == 2
     assert model.read_bytes() == before
+
+
+def test_another_programs_graph_is_not_written_over(run, tmp_path):
+    theirs = onnx.helper.make_model(onnx.GraphProto(), producer_name="pytorch").SerializeToString()
+    (tmp_path / "m.onnx").write_bytes(theirs)
+    assert run("export", "-o", tmp_path / "m.onnx").code == 2
+    assert (tmp_path / "m.onnx").read_bytes() == theirs

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import pcclass
-from pcclass.models.layers import wave_table
 from pcclass.ops import attention, edges, groups
 from pcclass.ops.batch_norm import batch_norm
 from pcclass.ops.dispatch import use_backend
@@ -30,6 +29,7 @@ def arguments(operation, batch, centres, points, k, width):
 
     index = torch.randint(points, (batch, centres, k))
     graph = [leaf(batch, centres, width), leaf(batch, points, width), index]
+    waves = torch.tensor(groups.wave_table(width, 10, 100, interleaved=True))
     return {
         edges.edge_max: graph,
         edges.edge_moments: graph,
@@ -37,7 +37,7 @@ def arguments(operation, batch, centres, points, k, width):
         edges.edge_mix: [*graph, leaf(batch, centres, k)],
         attention.edge_attention: [*graph, leaf(width), weigh],
         attention.attention_pool: [leaf(batch, centres, k, width), leaf(width), weigh],
-        groups.edge_geometry: [*graph, torch.randn(*index.shape, 3), wave_table(width, 10, 100)],
+        groups.edge_geometry: [*graph, torch.randn(*index.shape, 3), waves],
         groups.squash_attend: [leaf(batch, k, width)],
         groups.max_and_mean: [leaf(batch, centres, k, width)],
     }[operation]

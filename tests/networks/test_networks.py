@@ -8,9 +8,9 @@ import torch
 from small_networks import SHRUNK, small_config, small_network
 
 from pcclass.errors import ModelError, UsageError
+from pcclass.models import registry
 from pcclass.models.base import Joined
 from pcclass.models.networks import build_network, network_config, plain_form
-from pcclass.training.recipes import PAPER_RECIPES
 
 ENCODINGS = [("pointformer", "paper", {"encoding": name}) for name in "ABC"]
 
@@ -128,4 +128,4 @@ def test_a_bad_setting_is_refused_by_name(architecture, overrides, cause):
 
 @pytest.mark.parametrize(("architecture", "batch"), [("point-simp", 32), ("pointformer", 36)])
 def test_the_papers_recipes_keep_their_batches(architecture, batch):
-    assert PAPER_RECIPES[architecture].batch_size == batch
+    assert registry.architecture(architecture).paper_recipe["batch_size"] == batch

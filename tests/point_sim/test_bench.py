@@ -34,11 +34,11 @@ def test_point_sim_is_shown_with_the_papers_size_and_both_baselines(run):
 def test_a_model_file_is_timed_on_kernels_and_its_baseline_is_not(run, tmp_path, monkeypatch):
     data, bank = shapes.write_folders(tmp_path / "data", 2, 0), tmp_path / "[b]mine.safetensors"
     pcclass.build_bank(data, head="vote", pose="as-saved", output=bank, device="cpu")
-    calls, fused = [], kernels._max_and_mean
-    monkeypatch.setattr(kernels, "_max_and_mean", lambda *arrays: (calls.append(1), fused(*arrays)))
+    calls, fused = [], kernels._pool
+    monkeypatch.setattr(kernels, "_pool", lambda *arrays: (calls.append(1), fused(*arrays)))
     result = run("bench", "--model", bank, "--seconds", 0, "--device", "cpu")
     assert result.code == 0 and bank.name in result.out and "plain PyTorch" in result.out
-    assert len(calls) == 4  # Two clouds, warmed up once and timed once.
+    assert len(calls) == 16  # Four stages of two clouds, warmed up once and timed once.
 
 
 def test_an_unknown_model_is_a_wrong_call(run):

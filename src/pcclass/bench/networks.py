@@ -1,4 +1,4 @@
-"""Both networks in both sizes, beside their papers' equations in plain PyTorch."""
+"""Each network in each size, beside its equations in plain PyTorch."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,25 +7,25 @@ import torch
 
 from pcclass.bench.timing import Bench, Job, Row, generated_clouds
 from pcclass.clouds.normalise import Preprocessing, prepare
+from pcclass.models import registry
 from pcclass.models.base import Network
 from pcclass.models.networks import build_network, network_config, plain_form
 from pcclass.models.store import ModelInfo
 from pcclass.models.torch_scorer import TorchScorer
 from pcclass.training.cuda_graph import EAGER_CALLS
 from pcclass.training.learner import Learner, choose_precision
-from pcclass.training.recipes import PAPER_RECIPES, Recipe
+from pcclass.training.recipes import Recipe, preset
 
-MODELS = ("point-simp", "pointformer")
 _CLASSES = 40
 _BASELINE = "plain PyTorch, same size"
 _BATCHES: dict[str, dict[str, Sequence[int]]] = {
-    "lite": {"cpu": (128,), "cuda": (64, 1024)},
-    "paper": {"cpu": (8,), "cuda": (64, 256)},
+    "small": {"cpu": (128,), "cuda": (64, 1024)},
+    "large": {"cpu": (8,), "cuda": (64, 256)},
 }
 # On a CPU, the plain form is quickest on what fits the cache.
 _PLAIN_BATCHES: dict[str, dict[str, Sequence[int]]] = {
-    "lite": {"cpu": (8, 32), "cuda": (64, 1024)},
-    "paper": {"cpu": (2,), "cuda": (16, 64)},
+    "small": {"cpu": (8, 32), "cuda": (64, 1024)},
+    "large": {"cpu": (2,), "cuda": (16, 64)},
 }
 _CPU_TRAINING_BATCH = 8  # At the papers' batches, the plain form needs too much memory.
 
@@ -33,7 +33,7 @@ _CPU_TRAINING_BATCH = 8  # At the papers' batches, the plain form needs too much
 def rows(models: Sequence[str], bench: Bench) -> Iterator[Row]:
     """Classifying and training. Speed does not depend on the weights, so they are random."""
     for architecture in models:
-        for size in ("lite", "paper"):
+        for size in registry.architecture(architecture).sizes:
             info = ModelInfo(architecture, network_config(architecture, size), ("",) * _CLASSES)
             with torch.random.fork_rng(devices=[]):
                 network = build_network(architecture, info.config, _CLASSES).to(bench.device)
@@ -41,10 +41,14 @@ def rows(models: Sequence[str], bench: Bench) -> Iterator[Row]:
             yield from _training(network, architecture, size, bench)
 
 
-def _classifying(network: Network, info: ModelInfo, size: str, bench: Bench) -> Iterator[Row]:
-    """From raw clouds to scores. PointFormer takes one graph size, but for the GMPF row."""
+def _is_large(network: Network) -> bool:
+    return network.clouds_a_task == 1
 
-    def row(task: str, scales: list[int], fast: Sequence[int], plain: Sequence[int]) -> Row:
+
+def _classifying(network: Network, info: ModelInfo, size: str, bench: Bench) -> Iterator[Row]:
+    """From raw clouds to scores. A network with `scales` takes one, but for the GMPF row."""
+
+    def row(task: str, scales: list[int] | None, fast: Sequence[int], plain: Sequence[int]) -> Row:
         scorer = TorchScorer(network, info, bench.device, scales)
 
         def job(clouds: np.ndarray) -> object:
@@ -54,20 +58,21 @@ def _classifying(network: Network, info: ModelInfo, size: str, bench: Bench) -> 
         with plain_form(network):
             return bench.row(info.architecture, task, rate, _BASELINE, bench.rate(job, plain))
 
-    batches = _BATCHES[size][bench.device], _PLAIN_BATCHES[size][bench.device]
-    one_scale = [info.config["neighbours"]]
+    bulk = "large" if _is_large(network) else "small"
+    batches = _BATCHES[bulk][bench.device], _PLAIN_BATCHES[bulk][bench.device]
+    one_scale = [info.config["neighbours"]] if "scales" in info.config else None
     yield row(f"classify, {size}", one_scale, *batches)
-    if size == "lite" and "scales" in info.config:
-        yield row("classify, lite, GMPF", info.config["scales"], *batches)
-    if size == "paper" and bench.device == "cuda":
-        yield row("classify, paper, one cloud", one_scale, [1], [1])
+    if one_scale and bulk == "small":
+        yield row(f"classify, {size}, GMPF", info.config["scales"], *batches)
+    if bulk == "large" and bench.device == "cuda":
+        yield row(f"classify, {size}, one cloud", one_scale, [1], [1])
 
 
 def _training(network: Network, architecture: str, size: str, bench: Bench) -> Iterator[Row]:
     """The real step, beside the plain form in the same precision and in the papers' fp32."""
-    recipe = PAPER_RECIPES[architecture] if size == "paper" else Recipe()
-    is_large = size == "paper" and bench.device == "cpu"
-    batches = [_CPU_TRAINING_BATCH if is_large else recipe.batch_size]
+    recipe = preset("paper", architecture, size, "upright", False) if size == "paper" else Recipe()
+    is_cramped = _is_large(network) and bench.device == "cpu"
+    batches = [_CPU_TRAINING_BATCH if is_cramped else recipe.batch_size]
 
     def steps(precision: str, cuda_graphs: bool) -> Job:
         loss = torch.nn.functional.cross_entropy

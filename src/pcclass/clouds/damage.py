@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from pcclass.clouds.rotations import turn_to_y_up
 from pcclass.errors import UsageError
 
 Rotation = Literal["none", "up", "so3", "z-up"]
@@ -21,7 +22,6 @@ DEFAULT_AMOUNTS: dict[str, float | None] = {
     "outliers": 0.02,
 }
 
-_Y_UP_TO_Z_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 _POINTS_PER_PIXEL = 8  # Fewer would leave holes in the front, through which the back shows.
 _SURFACE_DEPTH_IN_PIXELS = 1.0
 
@@ -40,7 +40,7 @@ def rotate(clouds: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarra
     elif kind == "so3":
         matrices = random_rotations(len(clouds), rng)
     else:
-        matrices = _Y_UP_TO_Z_UP
+        matrices = turn_to_y_up("z").T
     return clouds @ matrices.astype(clouds.dtype)
 
 

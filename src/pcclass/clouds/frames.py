@@ -55,12 +55,17 @@ def own_frames(clouds: Sequence[np.ndarray]) -> np.ndarray:
     )
 
 
+def extent_and_skew(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The deviation (..., 3) and the skew (..., 3) along each axis of centred (..., n, 3)."""
+    squares = points * points
+    variance = squares.mean(axis=-2)
+    return np.sqrt(variance), (squares * points).mean(axis=-2) / (variance + 1e-3) ** 1.5
+
+
 def _settle_axes(cloud: np.ndarray) -> np.ndarray:
     """The (3, 3) cube rotation that orders a centred (3, n) cloud's axes by extent and skew."""
-    squares = cloud * cloud
-    variance = squares.mean(axis=1)
-    skew = (squares * cloud).mean(axis=1) / (variance + 1e-3) ** 1.5
-    turn = np.diag(np.where(skew < 0, -1.0, 1.0))[:, np.argsort(-variance)]
+    extent, skew = extent_and_skew(cloud.T)
+    turn = np.diag(np.where(skew < 0, -1.0, 1.0))[:, np.argsort(-extent)]
     # A rotation, never a reflection: left and right parts stay apart. The weakest skew gives way.
     turn[np.abs(skew).argmin()] *= np.sign(np.linalg.det(turn))
     return turn

@@ -11,32 +11,35 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 
 import pcclass
 from pcclass.errors import ModelError, UsageError
 from pcclass.models import registry
 from pcclass.models.base import Network
-from pcclass.models.pointformer import PointFormer
 from pcclass.models.store import ModelInfo, Tensors, open_model, read_info, weights_outside_graph
 from pcclass.models.torch_scorer import stored_network
-from pcclass.ops.dispatch import use_backend
+from pcclass.ops.normalise import normalise_raw
 from pcclass.runtime import progress
 from pcclass.runtime.extras import require
-from pcclass.runtime.files import StrPath, atomic_path
+from pcclass.runtime.files import OutputKind, StrPath, marked_with
 
 OPSET = 18
+# A graph starts with its IR version and its producer's name.
+GRAPH_FILE = OutputKind("an ONNX graph", marked_with(rb"^\x08.\x12\x07pcclass"))
 _DOMAIN = "pcclass"
 
 # `ops.sampling.farthest_points`, which tracing would unroll into thousands of nodes.
 _FARTHEST_POINTS = f"""
 <domain: "{_DOMAIN}", opset_import: ["": {OPSET}]>
-FarthestPoints <count> (points, mean) => (sample) {{
+FarthestPoints <count> (points) => (sample) {{
     steps = Constant <value_int: int = @count> ()
     one = Constant <value_ints = [1]> ()
     two = Constant <value_ints = [2]> ()
     three = Constant <value_ints = [3]> ()
     axes = Transpose <perm = [0, 2, 1]> (points)
     columns = Unsqueeze (points, three)
+    mean = ReduceMean (points, one)
     from_mean = Sub (points, mean)
     radii = ReduceSumSquare <keepdims = 0> (from_mean, two)
     first = ArgMax <axis = 1> (radii)
@@ -64,56 +67,46 @@ FarthestPoints <count> (points, mean) => (sample) {{
 
 
 class _Outputs(nn.Module):
-    """Normalised points (B, N, 3) -> logits (B, K), by GMPF for PointFormer, and features."""
+    """Normalised points (B, N, 3) and their sample -> logits (B, K) and features (B, D)."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        network = self.network
-        if network.sample_count:
-            sample = torch.onnx.ops.symbolic(
-                f"{_DOMAIN}::FarthestPoints",
-                (points, points.mean(1, keepdim=True)),
-                {"count": network.sample_count},
-                dtype=torch.int64,
-                shape=(points.shape[0], network.sample_count),
-                version=1,
-            )
-        else:
-            sample = network.sample(points)
-        features = network.encode(points, sample)  # Tracing drops what no output needs.
-        if isinstance(network, PointFormer):
-            return network.multiscale(points, sample, network.config.scales), features
-        return network.head(features), features
+    def forward(self, points: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
+        # The exporter's optimiser merges the steps that these two have in common.
+        return self.network.predict_logits(points, sample), self.network.encode(points, sample)
 
 
 class _Scores(nn.Module):
-    """Any number of points (B, N, 3) in any unit -> calibrated class probabilities (B, K)."""
+    """Normalised points (B, P, 3) and their sample -> calibrated probabilities (B, K)."""
+
+    def __init__(self, network: Network, temperature: float) -> None:
+        super().__init__()
+        self.network, self.temperature = network, temperature
+
+    def forward(self, points: Tensor, sample: Tensor) -> Tensor:
+        return (self.network.predict_logits(points, sample) / self.temperature).softmax(1)
+
+
+class _Preparation(nn.Module):
+    """Any number of points (B, N, 3) in any unit -> `count` normalised ones."""
 
     slots: Tensor
     _SLOT_STEPS = 2**16
 
-    def __init__(self, network: Network, info: ModelInfo) -> None:
+    def __init__(self, count: int) -> None:
         super().__init__()
-        self.outputs = _Outputs(network)
-        self.temperature = info.calibration.temperature
-        self.count = info.preprocessing.points
+        self.count = count
         # One point from each equal run of a long cloud, unevenly, as a scan's rows would alias.
-        jitter = torch.randint(self._SLOT_STEPS, (self.count,), generator=torch.Generator())
-        self.register_buffer("slots", torch.arange(self.count) * self._SLOT_STEPS + jitter)
+        jitter = torch.randint(self._SLOT_STEPS, (count,), generator=torch.Generator())
+        self.register_buffer("slots", torch.arange(count) * self._SLOT_STEPS + jitter)
 
     def forward(self, points: Tensor) -> Tensor:
         given = torch.ones_like(points[0, :, 0], dtype=torch.int64).sum()
         thinned = self.slots * given // (self.count * self._SLOT_STEPS)
         chosen = torch.where(given < self.count, torch.arange(self.count) % given, thinned)
-        points = points - points[:, :1]
-        points = points / points.abs().amax((1, 2), keepdim=True)
-        points = points - points.mean(1, keepdim=True)
-        points = points / (points * points).sum(2, keepdim=True).amax(1, keepdim=True).sqrt()
-        logits, _ = self.outputs(points.index_select(1, chosen))
-        return (logits / self.temperature).softmax(1)
+        return normalise_raw(points).index_select(1, chosen)
 
 
 def stored_graph(network: Network, tensors: Tensors) -> np.ndarray:
@@ -123,7 +116,7 @@ def stored_graph(network: Network, tensors: Tensors) -> np.ndarray:
     and `features`.
     """
     outside, outputs = weights_outside_graph(tensors), ["logits", "features"]
-    graph = _graph(_Outputs(network), network, outputs, network.fewest_points, outside)
+    graph = _network_graph(_Outputs(network), network, "points", outputs, outside)
     from onnx.numpy_helper import to_array
 
     held = {weight.name: weight for weight in graph.graph.initializer}
@@ -144,7 +137,7 @@ def export_onnx(model: StrPath | None, output: StrPath) -> None:
     """
     entry = registry.find(model)
     if entry.path is None or read_info(entry.path).architecture == "bank":
-        raise UsageError(f"{entry.name} is a bank; only Point-SimP and PointFormer can be exported")
+        raise UsageError(f"{entry.name} is a bank; only trained networks can be exported")
     info, tensors = open_model(entry.path)
     if info.preprocessing.pose == "any":
         raise UsageError(
@@ -153,9 +146,10 @@ def export_onnx(model: StrPath | None, output: StrPath) -> None:
         )
     if Path(output).suffix == ".safetensors" or Path(output).resolve() == entry.path.resolve():
         raise UsageError(f"{output} names a model file; give the graph a name that ends in .onnx")
+    GRAPH_FILE.check(output)
     network = stored_network(info, tensors)
     with progress.task("Tracing the network"):
-        graph = _graph(_Scores(network, info), network, ["scores"], 2)
+        graph = _whole_graph(network, info)
     metadata = {
         "labels": json.dumps(info.labels),
         "architecture": info.architecture,
@@ -165,49 +159,94 @@ def export_onnx(model: StrPath | None, output: StrPath) -> None:
     }
     for key, value in metadata.items():
         graph.metadata_props.add(key=key, value=value)
-    with atomic_path(output) as temporary:
+    with GRAPH_FILE.writing(output) as temporary:
         temporary.write_bytes(graph.SerializeToString())
 
 
-def _graph(
+def _whole_graph(network: Network, info: ModelInfo) -> Any:
+    """An `onnx.ModelProto` from raw `points` to `scores`."""
+    scores = _Scores(network, info.calibration.temperature)
+    graph = _network_graph(scores, network, "prepared", ["scores"])
+    import onnx.compose
+
+    preparation = _Preparation(info.preprocessing.points)
+    sizes = {"points": {0: Dim("batch"), 1: Dim("N", min=2)}}
+    first = _traced(preparation, {"points": torch.zeros(2, 7, 3)}, sizes, ["prepared"]).graph
+    first = onnx.compose.add_prefix_graph(first, "preparing/", rename_inputs=False)
+    joins = [(first.output[0].name, "prepared")]
+    graph.graph.CopyFrom(onnx.compose.merge_graphs(first, graph.graph, joins, name="pcclass"))
+    del graph.graph.value_info[:]  # Each part has its own meaning for the size N.
+    return graph
+
+
+def _network_graph(
     module: nn.Module,
     network: Network,
+    points: str,
     outputs: Sequence[str],
-    fewest: int,
     unchanged: Iterable[str] = (),
 ) -> Any:
-    """An `onnx.ModelProto`, in which the weights named `unchanged` have nothing folded in."""
+    """`module(points, sample)` as an `onnx.ModelProto` that takes its own sample."""
     require("onnxscript", extra="export", purpose="export to ONNX")
     import onnx.inliner
     import onnx.parser
 
-    example = torch.zeros(2, network.fewest_points + 7, 3)
-    sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("N", min=fewest)}
-    with _tracing(module, network):
-        program = torch.onnx.export(
-            module,
-            (example,),
-            dynamo=True,
-            verbose=False,
-            opset_version=OPSET,
-            input_names=["points"],
-            output_names=outputs,
-            dynamic_shapes=[sizes],
-            optimize=False,
+    count, batch = network.sample_count, Dim("batch")
+    examples = {
+        points: torch.zeros(2, network.fewest_points + 7, 3),
+        "sample": torch.zeros(2, count, dtype=torch.int64),
+    }
+    sizes = {points: {0: batch, 1: Dim("N", min=network.fewest_points)}, "sample": {0: batch}}
+    graph = _traced(module, examples, sizes, outputs, unchanged)
+    del graph.graph.input[1:]
+    if count:
+        sampling = onnx.helper.make_node(
+            "FarthestPoints", [points], ["sample"], domain=_DOMAIN, count=count
         )
+        graph.graph.node.insert(0, sampling)
+        graph.opset_import.add(domain=_DOMAIN, version=1)
+        graph.functions.append(onnx.parser.parse_function(_FARTHEST_POINTS))
+    graph = onnx.inliner.inline_local_functions(graph)
+    del graph.functions[:], graph.opset_import[:]
+    graph.opset_import.add(domain="", version=OPSET)
+    graph.producer_name, graph.producer_version = "pcclass", pcclass.__version__
+    return graph
+
+
+def _traced(
+    module: nn.Module,
+    examples: dict[str, Tensor],
+    sizes: dict[str, Any],
+    outputs: Sequence[str],
+    unchanged: Iterable[str] = (),
+) -> Any:
+    """An `onnx.ModelProto`, in which the weights named `unchanged` have nothing folded in."""
+    with _tracing(module):
+        try:
+            program = torch.onnx.export(
+                module,
+                tuple(examples.values()),
+                dynamo=True,
+                verbose=False,
+                opset_version=OPSET,
+                input_names=list(examples),
+                output_names=outputs,
+                dynamic_shapes=list(sizes.values()),
+                optimize=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise ModelError(
+                f"PyTorch {torch.__version__} cannot trace this network;"
+                " a newer one may: pip install --upgrade torch onnxscript"
+            ) from error
         assert program is not None
         # The optimiser leaves a weight alone while it is also an input.
         inputs = program.model.graph.inputs
         inputs.extend(program.model.graph.initializers[name] for name in unchanged)
         program.optimize()
-        while len(inputs) > 1:
+        while len(inputs) > len(examples):
             inputs.pop()
     graph = program.model_proto
-    graph.functions.append(onnx.parser.parse_function(_FARTHEST_POINTS))
-    graph = onnx.inliner.inline_local_functions(graph)
-    del graph.functions[:], graph.opset_import[:]
-    graph.opset_import.add(domain="", version=OPSET)
-    graph.producer_name, graph.producer_version = "pcclass", pcclass.__version__
     # The exporter notes each node's source file, which would give away this machine's paths.
     for part in (graph.graph, *graph.graph.node, *graph.graph.value_info):
         del part.metadata_props[:]
@@ -215,18 +254,17 @@ def _graph(
 
 
 @contextmanager
-def _tracing(module: nn.Module, network: Network) -> Iterator[None]:
-    """Evaluation mode, the plain twins, and none of the exporter's remarks on its own internals."""
+def _tracing(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, and none of the exporter's remarks on its own internals."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels, training = [logger.level for logger in loggers], network.training
+    levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.ERROR)
     module.eval()
     try:
-        with use_backend("plain"), warnings.catch_warnings(), torch.no_grad():
+        with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
-        network.train(training)

@@ -1,10 +1,8 @@
 """The layers that Point-SimP and PointFormer share. Channels are always the last axis."""
 
-import math
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcclass.ops.batch_norm import activate, affine, batch_norm, running, track
@@ -13,6 +11,7 @@ from pcclass.ops.linear import linear
 from pcclass.ops.sampling import gather
 
 Graph = tuple[Tensor, Tensor, Tensor]  # centre, neighbour and index, as in `ops.edges`.
+_WIDTH_STEP = 16  # The kernels work on whole vectors of channels.
 
 
 class Dense(nn.Module):
@@ -88,12 +87,12 @@ class EdgeLayer(Dense):
         return torch.addcmul(shift, centre, scale), neighbour * scale, index
 
 
-def wave_table(width: int, alpha: float, beta: float) -> Tensor:
-    """`trigonometric`'s waves (4, width): sines and cosines of each axis, from alpha down."""
-    channel = torch.arange(width)
-    frequency = alpha / beta ** (channel // 6 / math.ceil(width / 6))
-    axes = F.one_hot(channel % 3, 3).T
-    return torch.cat([axes * frequency, (channel // 3 % 2 * (math.pi / 2))[None]])
+def check_shape(widths: Sequence[int], neighbours: int, dropout: float) -> None:
+    """Raise a ValueError for settings that these layers cannot take."""
+    if not widths or any(width % _WIDTH_STEP for width in widths):
+        raise ValueError(f"widths must be multiples of {_WIDTH_STEP}, not {list(widths)}")
+    if dropout >= 1 or neighbours < 2:
+        raise ValueError("dropout must be under 1, and neighbours at least 2")
 
 
 def classifier_head(

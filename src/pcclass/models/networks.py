@@ -10,26 +10,20 @@ from typing import Any
 from torch import nn
 
 from pcclass.errors import ModelError, UsageError
-from pcclass.models import point_simp, pointformer
+from pcclass.models import registry
 from pcclass.models.base import Joined, Network
 from pcclass.models.layers import EdgeLayer
 from pcclass.ops.dispatch import use_backend
 
-_NETWORKS: dict[str, Any] = {
-    "point-simp": point_simp.PointSimP,
-    "pointformer": pointformer.PointFormer,
-}
-_SIZES: dict[str, Any] = {"point-simp": point_simp.SIZES, "pointformer": pointformer.SIZES}
-_WIDTH_STEP = 16  # The kernels work on whole vectors of channels.
+_MOST_MEMBERS = 64
 
 
 def network_config(architecture: str, size: str, /, **overrides: Any) -> dict[str, Any]:
     """A size's settings as JSON values, with some replaced."""
-    if architecture not in _SIZES:
-        raise UsageError(f"no network is called {architecture!r}: choose {' or '.join(_SIZES)}")
-    if size not in _SIZES[architecture]:
-        raise UsageError(f"no size is called {size!r}: choose {' or '.join(_SIZES[architecture])}")
-    config = _as_json(_SIZES[architecture][size]) | overrides
+    sizes = registry.architecture(architecture).sizes
+    if size not in sizes:
+        raise UsageError(f"no size is called {size!r}: choose {' or '.join(sizes)}")
+    config = _as_json(sizes[size]) | overrides
     try:
         return _as_json(_checked(architecture, config))
     except ValueError as error:
@@ -39,18 +33,19 @@ def network_config(architecture: str, size: str, /, **overrides: Any) -> dict[st
 def build_network(architecture: str, config: dict[str, Any], class_count: int) -> Network:
     """A network with fresh weights, from the settings that `network_config` gave.
 
-    A further setting, "members", makes it that many Point-SimPs joined.
+    A further setting, "members", makes it that many networks joined.
     """
     config = dict(config)
     members = config.pop("members", None)
+    build = registry.architecture(architecture).build
     try:
-        if members is not None and (architecture != "point-simp" or members not in range(1, 65)):
-            raise ValueError("members must be a count of Point-SimPs, up to 64")
+        if members is not None and members not in range(1, _MOST_MEMBERS + 1):
+            raise ValueError(f"members must be a count of networks, up to {_MOST_MEMBERS}")
         settings = _checked(architecture, config)
+        networks = [build(settings, class_count) for _ in range(int(members or 1))]
+        return Joined(networks) if members else networks[0]
     except ValueError as error:
         raise ModelError(f"the network's settings are not usable: {error}") from None
-    networks = [_NETWORKS[architecture](settings, class_count) for _ in range(int(members or 1))]
-    return Joined(networks) if members else networks[0]
 
 
 @contextmanager
@@ -76,7 +71,7 @@ def _fits(value: Any, example: Any) -> bool:
     """Whether a setting is of its example's kind; no number is negative, nor 0 in a list."""
     if isinstance(example, tuple):
         many = isinstance(value, list | tuple)
-        return many and all(_fits(each, example[0]) and each > 0 for each in value)
+        return many and all(_fits(each, (*example, 1)[0]) and each > 0 for each in value)
     if isinstance(example, bool | str):
         return type(value) is type(example)
     return type(value) in (int, type(example)) and 0 <= value < math.inf
@@ -84,7 +79,8 @@ def _fits(value: Any, example: Any) -> bool:
 
 def _checked(architecture: str, config: dict[str, Any]) -> Any:
     """The architecture's dataclass of these settings, or a ValueError that names the fault."""
-    example = _SIZES[architecture]["lite"]
+    entry = registry.architecture(architecture)
+    example = entry.sizes[entry.default_size]
     examples = dataclasses.asdict(example)
     optional = (field for field in dataclasses.fields(example) if field.default is not MISSING)
     config = {field.name: field.default for field in optional} | config
@@ -94,12 +90,6 @@ def _checked(architecture: str, config: dict[str, Any]) -> Any:
         if not _fits(config.get(key), examples[key]):
             like = _as_json(example)[key]
             raise ValueError(f"{key} must be a value like {like!r}, not {config.get(key)!r}")
-    settings = type(example)(
+    return type(example)(
         **{key: tuple(each) if isinstance(each, list) else each for key, each in config.items()}
     )
-    if not settings.widths or any(width % _WIDTH_STEP for width in settings.widths):
-        raise ValueError(f"widths must be multiples of {_WIDTH_STEP}, not {config['widths']}")
-    if settings.dropout >= 1 or settings.neighbours < 2 or not settings.embedding:
-        raise ValueError("dropout must be under 1, neighbours at least 2 and embedding at least 1")
-    settings.check()
-    return settings

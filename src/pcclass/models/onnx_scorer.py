@@ -1,6 +1,10 @@
 """Running a network's ONNX graph, which starts far sooner than PyTorch does."""
 
+import functools
 import os
+import threading
+from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 
@@ -11,6 +15,24 @@ from pcclass.models.store import ModelInfo, Tensors
 from pcclass.runtime import threads
 
 _CLOUDS_A_TASK = 8
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+_importing = threading.Lock()
+
+
+@functools.cache
+def import_onnxruntime() -> ModuleType:
+    """onnxruntime, which left alone stores a device identifier and reports its use.
+
+    It reads the variable as it is imported, so the caller's environment need not keep it.
+    """
+    with _importing:
+        if _NO_TELEMETRY in os.environ:
+            return import_module("onnxruntime")
+        os.environ[_NO_TELEMETRY] = "1"
+        try:
+            return import_module("onnxruntime")
+        finally:
+            del os.environ[_NO_TELEMETRY]
 
 
 class OnnxScorer(NetworkScorer):
@@ -18,10 +40,7 @@ class OnnxScorer(NetworkScorer):
 
     def __init__(self, info: ModelInfo, graph: bytes, weights: Tensors) -> None:
         super().__init__(len(info.labels))
-        # Left on, onnxruntime stores a device identifier and reports its use over the network.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
+        onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         # Whole clouds spread over threads better than the graph's small operations do.
         options.intra_op_num_threads = 1

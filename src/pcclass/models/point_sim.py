@@ -1,12 +1,17 @@
-"""Point-Sim, an encoder with no parameters, and Point-NN, on which it builds."""
+"""Point-Sim, an encoder with no parameters, and Point-NN, on which it builds.
+
+Figure 1 of the Point-Sim paper, Algorithms 2024, 17(4), 158. Its Equations 1, 2 and 7 are here,
+3 to 6 in ops/point_sim.py, 10 to 13 in ops/groups.py, and the bank's 8, 9, 14 and 15 in banks/.
+"""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
+from pcclass.ops.groups import max_and_mean
 from pcclass.ops.neighbours import nearest
-from pcclass.ops.point_sim import StageOptions, embed, max_and_mean, pool_neighbours
+from pcclass.ops.point_sim import StageOptions, embed, pool_neighbours
 from pcclass.ops.sampling import farthest_points, gather
 
 

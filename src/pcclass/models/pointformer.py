@@ -1,4 +1,8 @@
-"""PointFormer: point multiplicative attention, over local graphs and then the whole cloud."""
+"""PointFormer: point multiplicative attention, over local graphs and then the whole cloud.
+
+Figure 4 and Equations 3 to 5 of Chen et al., "PointFormer: A Dual Perception Attention-based
+Network for Point Cloud Classification", ACCV 2022. docs/networks.md gives our reading of it.
+"""
 
 import functools
 import math
@@ -10,13 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcclass.errors import UsageError
-from pcclass.models.base import Network
-from pcclass.models.layers import Dense, EdgeLayer, Graph, classifier_head
-from pcclass.models.lite import FoldedStem, Stem
+from pcclass.models.base import Architecture, Network
+from pcclass.models.layers import Dense, EdgeLayer, Graph, check_shape, classifier_head
 from pcclass.ops.attention import attention_pool, edge_attention
 from pcclass.ops.edges import SLOPE
 from pcclass.ops.feature_neighbours import nearest_features
-from pcclass.ops.sampling import gather
 
 # Table 5: the terms that the first block's values see, and those of the later blocks.
 ENCODINGS = {
@@ -31,54 +33,20 @@ ENCODINGS = {
 class PointFormerConfig:
     """The settings that shape a PointFormer."""
 
-    embedding: int
-    stem_centres: int  # With 0, the first block takes every point's coordinates.
-    stem_radii: tuple[float, ...]
-    widths: tuple[int, ...]
+    widths: tuple[int, ...]  # Of the local blocks.
     global_width: int
     encoding: str
     neighbours: int
     scales: tuple[int, ...]  # GMPF's neighbour counts.
     head: tuple[int, ...]
     dropout: float
-    folded_stem: bool = False
 
-    def check(self) -> None:
-        """Raise a ValueError if the settings do not go together."""
+    def __post_init__(self) -> None:
+        check_shape(self.widths, self.neighbours, self.dropout)
         if self.encoding not in ENCODINGS:
             raise ValueError(f"encoding must be one of {', '.join(ENCODINGS)}")
         if not self.scales or not self.global_width:
             raise ValueError("scales must not be empty, nor global_width 0")
-        if 0 < self.stem_centres < max(self.neighbours, *self.scales):
-            raise ValueError("neighbours and scales must not exceed stem_centres")
-
-
-SIZES = {
-    "paper": PointFormerConfig(
-        embedding=3,
-        stem_centres=0,
-        stem_radii=(),
-        widths=(64, 64, 128, 256),
-        global_width=1024,
-        encoding="D",
-        neighbours=20,
-        scales=(15, 20, 28),
-        head=(512, 256),
-        dropout=0.5,
-    ),
-    "lite": PointFormerConfig(
-        embedding=96,
-        stem_centres=64,
-        stem_radii=(0.14, 0.3),
-        widths=(64, 64, 96, 128),
-        global_width=512,
-        encoding="A",
-        neighbours=16,
-        scales=(12, 16, 22),
-        head=(256,),
-        dropout=0.3,
-    ),
-}
 
 
 class Attention(nn.Module):
@@ -130,18 +98,16 @@ class LocalBlock(nn.Module):
 class PointFormer(Network):
     """Local blocks, whose outputs together feed one global block, and an MLP."""
 
-    def __init__(self, config: PointFormerConfig, class_count: int) -> None:
+    clouds_a_task = 1
+
+    def __init__(self, config: PointFormerConfig, class_count: int, inputs: int = 3) -> None:
         super().__init__()
         self.config = config
-        self.sample_count = config.stem_centres
-        self.fewest_points = max(config.stem_centres, config.neighbours, *config.scales)
-        self.clouds_a_task = 32 if config.stem_centres else 1
-        stem = FoldedStem if config.folded_stem else Stem
-        self.stem = stem(config.stem_radii, config.embedding) if config.stem_centres else None
+        self.fewest_points = max(config.neighbours, *config.scales)
         first, later = ENCODINGS[config.encoding]
-        inputs = (config.embedding if self.stem else 3, *config.widths)
+        widths = (inputs, *config.widths)
         self.blocks = nn.ModuleList(
-            LocalBlock(later if block else first, inputs[block], width)
+            LocalBlock(later if block else first, widths[block], width)
             for block, width in enumerate(config.widths)
         )
         self.value = Dense(sum(config.widths), config.global_width, SLOPE)
@@ -150,46 +116,71 @@ class PointFormer(Network):
             config.global_width, config.head, class_count, config.dropout, SLOPE
         )
 
-    def _embed(self, points: Tensor, sample: Tensor) -> Tensor:
-        return self.stem(gather(points, sample), points) if self.stem else points
+    def inputs(self, points: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
+        """The global block's query (B, 6), and the first block's features: the coordinates."""
+        return torch.cat([points.amax(1), points.mean(1)], 1), points
 
-    def _query_and_values(self, points: Tensor, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """The local blocks, then the global block's query (B, 6) and values (B, M, D)."""
+    def values(self, features: Tensor, k: int) -> Tensor:
+        """The local blocks on graphs of k neighbours, then the global block's L2: (B, N, D)."""
         outputs = []
         for block in self.blocks:
             features = block(features, k)
             outputs.append(features)
-        values = self.value(torch.cat(outputs, -1))
-        return torch.cat([points.amax(1), points.mean(1)], 1), values
-
-    def _attend(self, points: Tensor, features: Tensor, k: int) -> Tensor:
-        """Equation 5: features (B, D)."""
-        return self.global_attention.pool(*self._query_and_values(points, features, k))
+        return self.value(torch.cat(outputs, -1))
 
     def encode(self, points: Tensor, sample: Tensor) -> Tensor:
-        """See `Network`."""
-        return self._attend(points, self._embed(points, sample), self.config.neighbours)
+        """See `Network`. Equation 5."""
+        query, features = self.inputs(points, sample)
+        return self.global_attention.pool(query, self.values(features, self.config.neighbours))
 
-    def multiscale(self, points: Tensor, sample: Tensor, scales: Sequence[int]) -> Tensor:
-        """GMPF: the log of the mean softmax over graphs of each size, (B, K)."""
-        embedded = self._embed(points, sample)
-        if not scales or not all(1 <= k <= embedded.shape[1] for k in scales):
-            raise UsageError(f"each scale must be from 1 to {embedded.shape[1]} neighbours")
-        logits = self.head(torch.cat([self._attend(points, embedded, k) for k in scales]))
-        each = logits.float().log_softmax(-1).unflatten(0, (len(scales), -1))
+    def predict_logits(
+        self, points: Tensor, sample: Tensor, scales: Sequence[int] | None = None
+    ) -> Tensor:
+        """GMPF (section 3.6): the log of the mean softmax over graphs of each size, (B, K)."""
+        scales = self.config.scales if scales is None else scales
+        query, features = self.inputs(points, sample)
+        if not scales or not all(1 <= k <= features.shape[1] for k in scales):
+            raise UsageError(f"each scale must be from 1 to {features.shape[1]} neighbours")
+        pooled = [self.global_attention.pool(query, self.values(features, k)) for k in scales]
+        each = self.head(torch.cat(pooled)).float().log_softmax(-1).unflatten(0, (len(scales), -1))
         return each.logsumexp(0) - math.log(len(scales))
 
     def forward(self, points: Tensor, scales: Sequence[int] | None = None) -> Tensor:
         """(B, N, 3) -> logits (B, K); with `scales`, GMPF's log-probabilities."""
         if scales is None:
             return super().forward(points)
-        return self.spread(lambda part, sample: self.multiscale(part, sample, scales), points)
+        return self.spread(functools.partial(self.predict_logits, scales=scales), points)
 
     def attention(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The global block's centres (B, M, 3) and their weights (B, M), which sum to 1."""
-        sample = self.sample(points)
-        query, values = self._query_and_values(
-            points, self._embed(points, sample), self.config.neighbours
+        """The points (B, N, 3) of the global block, and their weights (B, N), which sum to 1."""
+        query, features = self.inputs(points, self.sample(points))
+        values = self.values(features, self.config.neighbours)
+        return points, self.global_attention(query, values @ self.global_attention.direction)
+
+
+ARCHITECTURE = Architecture(
+    PointFormer,
+    sizes={
+        "paper": PointFormerConfig(
+            widths=(64, 64, 128, 256),
+            global_width=1024,
+            encoding="D",
+            neighbours=20,
+            scales=(15, 20, 28),
+            head=(512, 256),
+            dropout=0.5,
         )
-        weights = self.global_attention(query, values @ self.global_attention.direction)
-        return gather(points, sample) if self.stem else points, weights
+    },
+    paper_recipe={
+        "epochs": 250,
+        "batch_size": 36,
+        "optimiser": "sgd",
+        "rate": 0.1,
+        "weight_decay": 1e-4,
+        "warmup": 0.0,
+        "decay": "cosine",
+        "final_rate": 0.01,
+        "averaging": 0.0,
+        "augmentation": {"scale": 1.5, "shift": 0.2},
+    },
+)

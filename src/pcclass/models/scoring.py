@@ -1,4 +1,4 @@
-"""What every kind of model gives for a batch of clouds."""
+"""What every kind of model gives for a batch of clouds, and how a network's outputs are read."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -7,6 +7,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from pcclass.clouds.normalise import Batch
+
+# A network for any pose has further outputs: "none of these", then for each of the upright
+# object's axes the direction in which it points.
+DIRECTIONS = np.concatenate([np.eye(3), -np.eye(3)])  # (6, 3)
+ANY_POSE_OUTPUTS = 1 + 3 * len(DIRECTIONS)
+_NONE_WEIGHT = 0.3  # Chosen on ModelNet40 classes that were left out of a training run.
 
 
 class Scores(NamedTuple):
@@ -37,11 +43,6 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
-DIRECTIONS = np.concatenate([np.eye(3), -np.eye(3)])  # (6, 3)
-ANY_POSE_OUTPUTS = 1 + 3 * len(DIRECTIONS)
-_NONE_WEIGHT = 0.3  # Chosen on ModelNet40 classes that were left out of a training run.
-
-
 def extra_outputs(pose: str) -> int:
     """How many output columns follow the classes in a network trained for `pose`."""
     return ANY_POSE_OUTPUTS if pose == "any" else 0
@@ -49,6 +50,8 @@ def extra_outputs(pose: str) -> int:
 
 class NetworkScorer(ABC):
     """A scorer over a network."""
+
+    attends = False  # Whether it has `attention(batch)`.
 
     def __init__(self, class_count: int) -> None:
         self.class_count = class_count

@@ -14,11 +14,13 @@ from safetensors.numpy import save_file
 from pcclass.clouds.normalise import Preprocessing
 from pcclass.errors import ModelError
 from pcclass.models.calibration import Calibration
-from pcclass.runtime.files import StrPath, atomic_path
+from pcclass.models.registry import ARCHITECTURES
+from pcclass.runtime.files import OutputKind, StrPath, atomic_path, marked_with
 
 FORMAT_VERSION = 1
-ARCHITECTURES = ("bank", "point-simp", "pointformer")
 _METADATA_KEY = "pcclass"
+# Even a model that is cut short starts so.
+MODEL_FILE = OutputKind("a model", marked_with(rb'^.{8}\{"__metadata__":\{"pcclass":'))
 # The tensor in which a model file may carry its network's ONNX graph, to run without torch.
 GRAPH = "onnx_graph"
 _LARGE_WEIGHT = 2**14
@@ -81,7 +83,8 @@ def _parse_info(name: str, metadata: dict[str, str]) -> ModelInfo:
     if _METADATA_KEY not in metadata:
         raise ModelError(f"{name}: this safetensors file is not a pcclass model")
     stored = json.loads(metadata[_METADATA_KEY])
-    if stored["format_version"] > FORMAT_VERSION or stored["architecture"] not in ARCHITECTURES:
+    is_known = stored["architecture"] in ("bank", *ARCHITECTURES)
+    if stored["format_version"] > FORMAT_VERSION or not is_known:
         raise ModelError(
             f"{name}: the model is in a newer format (version {stored['format_version']}, "
             f"{stored['architecture']}) than this release reads: pip install --upgrade pcclass"

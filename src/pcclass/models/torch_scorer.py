@@ -14,6 +14,7 @@ from pcclass.models.networks import build_network
 from pcclass.models.scoring import NetworkScorer, extra_outputs
 from pcclass.models.store import GRAPH, ModelInfo, Tensors
 from pcclass.runtime import devices
+from pcclass.runtime.openmp import torch_threads
 
 # What the plain form of the largest network needs, as CUDA without Triton runs that form.
 _BYTES_A_POINT = 128 * 1024
@@ -38,7 +39,7 @@ def stored_network(info: ModelInfo, tensors: Tensors) -> Network:
 
 
 class TorchScorer(NetworkScorer):
-    """A network in evaluation mode on a device. PointFormer averages over its graph `scales`."""
+    """A network in evaluation mode on a device. `scales` replace those of its settings."""
 
     def __init__(
         self, network: Any, info: ModelInfo, device: str, scales: Sequence[int] | None = None
@@ -46,12 +47,13 @@ class TorchScorer(NetworkScorer):
         super().__init__(len(info.labels))
         self.network = network.to(device)
         self.device = device
-        self._forward = network
-        if info.architecture == "pointformer":
-            scales = tuple(network.config.scales if scales is None else scales)
+        self.attends = hasattr(network, "attention")
+        logits = network.predict_logits
+        if scales is not None:
             if not scales or min(scales) < 1:
                 raise UsageError("each scale must be a count of neighbours, at least 1")
-            self._forward = functools.partial(network, scales=scales)
+            logits = functools.partial(logits, scales=tuple(scales))
+        self._forward = functools.partial(network.spread, logits)
 
     def outputs(self, points: np.ndarray) -> np.ndarray:
         return self._run(self._forward, points)
@@ -60,8 +62,8 @@ class TorchScorer(NetworkScorer):
         return self._run(self.network.features, batch.points)
 
     def attention(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """PointFormer's (B, M, 3) centres and the (B, M) global attention on each."""
-        with torch.inference_mode():
+        """The (B, M, 3) centres and the (B, M) global attention on each."""
+        with torch.inference_mode(), torch_threads():
             centres, weights = self.network.attention(torch.tensor(batch.points).to(self.device))
         return centres.cpu().numpy(), weights.cpu().numpy()
 
@@ -71,7 +73,7 @@ class TorchScorer(NetworkScorer):
         size = len(points)  # On a CPU the network itself spreads parts over the threads.
         if self.device != "cpu":
             size = devices.batch_size(self.device, _BYTES_A_POINT * points.shape[1])
-        with torch.inference_mode():
+        with torch.inference_mode(), torch_threads():
             parts = [
                 function(part.to(self.device)) for part in torch.from_numpy(points).split(size)
             ]

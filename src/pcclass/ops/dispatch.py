@@ -1,4 +1,4 @@
-"""Choosing between an operation's plain twin and its kernels.
+"""Choosing between an operation's plain twin and its kernels, and joining kernels to autograd.
 
 An operation is written once, in plain PyTorch, in `ops/<topic>.py`. A function of the same name
 and signature in `ops/cpu/<topic>.py` (numba) or `ops/cuda/<topic>.py` (Triton) takes over for
@@ -20,6 +20,8 @@ from pcclass.ops.cuda import triton_is_usable
 
 Backend = Literal["plain", "cpu", "cuda"]
 Operation = TypeVar("Operation", bound=Callable[..., Any])
+Forward = Callable[..., tuple[Tensor, Sequence[Tensor]]]
+Backward = Callable[..., Sequence[Tensor | None]]
 
 # Operations whose twin is also the fast form there: it is built of other kernels, or of PyTorch's.
 LEFT_TO_PYTORCH = {
@@ -49,18 +51,21 @@ def _implementation(twin: Callable[..., Any], backend: str) -> Callable[..., Any
     return getattr(import_module(f"pcclass.ops.{backend}.{topic}"), twin.__name__)
 
 
+def is_tracing() -> bool:
+    """Whether PyTorch is recording a graph, which can hold the twins but not the kernels."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
 def with_kernels(twin: Operation) -> Operation:
     """Make `twin`, whose first argument is a tensor, run as its device's kernel."""
 
     @functools.wraps(twin)
     def dispatch(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing():
+            return twin(first, *args, **kwargs)
         return _implementation(twin, _forced.get() or first.device.type)(first, *args, **kwargs)
 
     return cast(Operation, dispatch)
-
-
-Forward = Callable[..., tuple[Tensor, Sequence[Tensor]]]
-Backward = Callable[..., Sequence[Tensor | None]]
 
 
 class _Kernels(Function):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pcclass.ops.dispatch import with_kernels
+from pcclass.ops.dispatch import is_tracing, with_kernels
 from pcclass.ops.sampling import check_count, squared_distances
 
 
@@ -15,7 +15,7 @@ def nearest(queries: Tensor, points: Tensor, k: int, ordered: bool = False) -> T
     """
     check_count(k, points.shape[1])
     keys = squared_distances(queries.detach().float(), points.detach().float())
-    if not torch.onnx.is_in_onnx_export():  # ONNX's TopK breaks ties by index; PyTorch's does not.
+    if not is_tracing():  # ONNX's TopK breaks ties by index; PyTorch's does not.
         positions = torch.arange(points.shape[1], device=points.device)
         keys = positions.add(keys.view(torch.int32), alpha=2**32)
     return keys.topk(k, largest=False, sorted=ordered).indices

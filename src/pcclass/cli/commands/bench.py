@@ -32,7 +32,9 @@ def bench(
 ) -> None:
     """Measure speed beside plain PyTorch, on generated clouds of 1,024 points."""
     from pcclass.bench import run_benchmarks
+    from pcclass.runtime.allocator import keep_freed_memory
 
+    keep_freed_memory()  # Or page faults on its large tensors would halve a baseline's speed.
     rows = []
     with progress.task("Timing") as task:
         for row in run_benchmarks(model, device=device.value, seconds=seconds):

@@ -19,7 +19,7 @@ def export(
             "--model",
             "-m",
             metavar="NAME|FILE",
-            help="point-simp, pointformer, or a file from `pcclass train`.",
+            help="A network that `pcclass models` lists, or a file from `pcclass train`.",
         ),
     ] = "point-simp",
 ) -> None:

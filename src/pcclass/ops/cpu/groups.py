@@ -20,7 +20,7 @@ from pcclass.ops.cpu.vectors import (
     sum_lanes,
 )
 from pcclass.ops.dispatch import with_gradient, working_type
-from pcclass.ops.groups import ENERGY_FLOOR, LENGTH_FLOOR
+from pcclass.ops.groups import LENGTH_FLOOR, SIMAM_LAMBDA
 
 Array = np.ndarray
 
@@ -46,7 +46,7 @@ def _statistics(group: Array, work: Array) -> None:
             deviation = load(group, row * width + c) * work[1, row] - mean
             variance = fma(deviation, deviation, variance)
         store(work, 2 * work.shape[1] + c, mean)
-        store(work, 3 * work.shape[1] + c, 0.25 / (variance / (count - 1) + ENERGY_FLOOR))
+        store(work, 3 * work.shape[1] + c, 0.25 / (variance / (count - 1) + SIMAM_LAMBDA))
 
 
 @kernel

@@ -27,14 +27,8 @@ from pcclass.ops.cpu.vectors import (
     sum_lanes,
     swap_pairs,
 )
-from pcclass.ops.point_sim import AXIS_EPSILON, EPSILON, SIMAM_LAMBDA, StageOptions, waves
-
-
-@functools.cache
-def _waves_by_axis(width: int, alpha: float, beta: float) -> np.ndarray:
-    """(4, width): each channel's frequency along x, y and z (two of them zero), and its phase."""
-    frequencies, phases = waves(width, alpha, beta)
-    return np.vstack([np.kron(np.eye(3), frequencies), np.tile(phases, 3)]).astype(np.float32)
+from pcclass.ops.groups import SIMAM_LAMBDA, wave_table
+from pcclass.ops.point_sim import AXIS_EPSILON, EPSILON, StageOptions
 
 
 @kernel
@@ -179,18 +173,6 @@ def _pool(
             store(pooled, index * width + start, local)
 
 
-@kernel
-def _max_and_mean(features: np.ndarray, pooled: np.ndarray) -> None:
-    count, width = features.shape
-    for start in range(0, width, LANES):
-        largest, total = splat(-np.inf), splat(0.0)
-        for point in range(count):
-            values = load(features, point * width + start)
-            largest, total = maximum(values, largest), total + values
-        store(pooled, start, largest)
-        store(pooled, width + start, total / count)
-
-
 def _aligned(*shape: int) -> np.ndarray:
     # PyTorch aligns memory to cache lines and numpy does not; a vector across two costs double.
     return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
@@ -198,7 +180,7 @@ def _aligned(*shape: int) -> np.ndarray:
 
 def embed(points: Tensor, width: int, alpha: float, beta: float) -> Tensor:
     """See `ops.point_sim.embed`."""
-    clouds, waves = as_array(points), _waves_by_axis(width, alpha, beta)
+    clouds, waves = as_array(points), wave_table(width, alpha, beta)
     table, scale = _aligned(*clouds.shape[:2], width), np.ones(3, np.float32)
     for_each(lambda cloud: _embed(clouds[cloud], scale, waves, table[cloud]), len(clouds))
     return torch.from_numpy(table)
@@ -212,7 +194,7 @@ def pool_neighbours(
     chosen, near = as_array(centres, np.int64), as_array(neighbours, np.int64)
     (batch, count, half), k = values.shape, near.shape[2]
     width = 2 * half
-    waves = _waves_by_axis(width, options.alpha, options.beta)
+    waves = wave_table(width, options.alpha, options.beta)
     switches = options.squash, options.simam, options.point_nn
     pooled = _aligned(batch, chosen.shape[1], width)
 
@@ -230,13 +212,4 @@ def pool_neighbours(
         _pool(table, padded, scale[3], *graph, phases, *switches, tile, shared, factors, out)
 
     for_each(stage, batch)
-    return torch.from_numpy(pooled)
-
-
-def max_and_mean(features: Tensor) -> Tensor:
-    """See `ops.point_sim.max_and_mean`."""
-    values = as_array(features)
-    pooled = _aligned(len(values), 2, values.shape[2])
-    for cloud, row in zip(values, pooled, strict=True):
-        _max_and_mean(cloud, row)
     return torch.from_numpy(pooled)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from pcclass.runtime import threads
+from pcclass.runtime import openmp, threads
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -19,7 +19,7 @@ _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 @functools.cache
 def _start_team() -> Any:
     """`GOMP_parallel(task, data, threads, flags)`, if PyTorch links a runtime that has it."""
-    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    start = openmp.linked("GOMP_parallel")
     if start is not None:
         start.argtypes = [_Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
         start.restype = None

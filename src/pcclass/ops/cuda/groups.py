@@ -20,7 +20,7 @@ from pcclass.ops.cuda.tiles import coordinates, program, simam, sine, squash_fac
 from pcclass.ops.dispatch import with_gradient
 
 MOST_ROWS = 256
-_ENERGY_FLOOR = tl.constexpr(twins.ENERGY_FLOOR)
+_SIMAM_LAMBDA = tl.constexpr(twins.SIMAM_LAMBDA)
 _LENGTH_FLOOR = tl.constexpr(twins.LENGTH_FLOOR)
 
 max_and_mean = pooling.max_and_mean
@@ -57,7 +57,7 @@ def _chunk(
 @triton.jit
 def _d_squashed(squashed: tl.tensor, grad: tl.tensor, inside: tl.tensor, k: tl.tensor) -> tl.tensor:
     """The gradient of ResSimAM's input, for the rows that are `inside`."""
-    gate, deviations, sharpness = simam(squashed, inside, k, _ENERGY_FLOOR)
+    gate, deviations, sharpness = simam(squashed, inside, k, _SIMAM_LAMBDA)
     d_deviations = grad * squashed * gate * (1 - gate) * deviations * (2 * sharpness)
     d_mean = tl.sum(d_deviations, 0)[None, :] / k
     d_variance = tl.sum(d_deviations * deviations, 0)[None, :] * sharpness * 4 / (k - 1)
@@ -102,7 +102,7 @@ def _attend(
         chunk = _chunk(values, sources, centre, offsets, waves, rows, k, channels, WIDTH)[0]
         squashed = chunk * factor
         if grad is None:
-            gate = simam(squashed, inside, k, _ENERGY_FLOOR)[0]
+            gate = simam(squashed, inside, k, _SIMAM_LAMBDA)[0]
             tl.store(out + places, squashed * (1 + gate), held)
         else:
             change = _d_squashed(squashed, tl.load(grad + places, held, 0.0), inside, k)

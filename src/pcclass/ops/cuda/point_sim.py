@@ -13,17 +13,15 @@ import triton.language as tl
 from torch import Tensor
 
 from pcclass.ops import point_sim as twins
-from pcclass.ops.cuda import pooling
 from pcclass.ops.cuda.launching import blocks, floats, kernel, launch, padded, warps_for
 from pcclass.ops.cuda.tiles import coordinates, program, simam, sine, squash_factor
+from pcclass.ops.groups import SIMAM_LAMBDA, wave_table
 
 MOST_NEIGHBOURS = 256
 _CHUNK = tl.constexpr(16)
 _BLOCK = tl.constexpr(1024)
 _EPSILON, _AXIS_EPSILON = tl.constexpr(twins.EPSILON), tl.constexpr(twins.AXIS_EPSILON)
-_SIMAM_LAMBDA = tl.constexpr(twins.SIMAM_LAMBDA)
-
-max_and_mean = pooling.max_and_mean
+_SIMAM_LAMBDA = tl.constexpr(SIMAM_LAMBDA)
 
 
 @triton.jit
@@ -186,7 +184,7 @@ def _pool(
 @functools.cache
 def _waves(width: int, alpha: float, beta: float, device: torch.device) -> Tensor:
     # Kept, since a CUDA graph cannot hold a copy from the host.
-    return torch.tensor(twins.waves(width, alpha, beta), device=device)
+    return torch.tensor(wave_table(width, alpha, beta)[[0, 3], : width // 3], device=device)
 
 
 def embed(points: Tensor, width: int, alpha: float, beta: float) -> Tensor:
