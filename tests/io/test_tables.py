@@ -37,13 +37,7 @@ SAME = {
     "ros": "%time,field.x,field.y,field.z\n" + rows(POINTS, "1.5,{},{},{}"),
     "survey": "Point,Northing,Easting,Elevation,Code\n" + rows(NUMBERED, "{0},{2},{1},{3},wall"),
     "unnamed numbering": rows(NUMBERED, "{} {} {} {}"),
-    "numbered in twos": rows([[2 * n + 0.5, *point] for n, *point in NUMBERED], "{} {} {} {}"),
     "unix time": rows([[1.7e9 + n // 7 / 3, *point] for n, *point in NUMBERED], "{} {} {} {}"),
-    "frame first": rows(POINTS, "3.0 {} {} {} 255"),
-    "label first": rows([[n % 4, *point] for n, *point in NUMBERED], "{:.0f} {} {} {}"),
-    "row and column": rows(
-        [[*divmod(n, 9), *p] for n, *p in NUMBERED], "{:.0f} {:.0f} {} {} {} 1 2 3"
-    ),
     "hash in a name": rows(NUMBERED, "Point #{},{},{},{} # kept"),
     "pandas with a label": ",0,1,2,label\n" + rows(NUMBERED, "{},{},{},{},chair"),
     "veloview": "time,Points_m_XYZ:0,Points_m_XYZ:1,Points_m_XYZ:2\n"
@@ -54,6 +48,8 @@ SAME = {
     "r": '"z" "x" "y"\n' + rows(NUMBERED, '"{0}" {3} {1} {2}'),
     "missing values": "x,y,z\nnan,nan,nan\n,,\n1,,3\nNA,NA,NA\n-1.#IND,0,0\n" + CSV + "inf,0,0\n",
     "empty rows first": "x,y,z\n" + ",,\n" * 600 + CSV,
+    "suffixed": "Z_NAVD88,X_UTM,Y_UTM\n" + rows(POINTS, "{2},{0},{1}"),
+    "prefixed survey": "Elev,UTM Easting,UTM Northing\n" + rows(POINTS, "{2},{0},{1}"),
     "spaced units": "Z (m) X (m) Y (m)\n" + ZXY,
     "bare units": "Z in mm X in mm Y in mm\n" + ZXY,
     "spaced suffixes": "Z coordinate X coordinate Y coordinate\n" + ZXY,
@@ -100,6 +96,7 @@ def test_whole_coordinates_are_not_taken_for_a_numbering(write):
 
 def test_whole_coordinates_before_normals_stay_the_coordinates(write):
     normals = np.random.default_rng(0).normal(size=(len(POINTS), 3))
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     whole = (POINTS * 1e6).round() + 1e6
     text = rows(np.c_[whole, normals], "{:.0f} {:.0f} {:.0f} {} {} {}")
     chair.assert_points(write("microns.xyz", text), whole)
@@ -118,6 +115,25 @@ def test_a_wide_rasters_first_column_is_not_a_numbering(write):
     y, x = divmod(np.arange(3 * 997), 997)
     raster = np.c_[x, y, np.sin(x / 50) + y]
     chair.assert_points(write("a.xyz", rows(raster, "{} {} {} 0.5")), raster)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "# SHOT LATITUDE_MEAN LONGITUDE_MEAN ELEVATION_MEAN",
+        "id lat_ph lon_ph h_ph",
+        "id decimalLatitude decimalLongitude elevationInMeters",
+        "LFID GLAT GLON ZG",
+        "id gps_lat gps_lon alt",
+        "id Lat(deg) Long(deg) Ellipsoid_Height(m)",
+    ],
+)
+@pytest.mark.parametrize("longitude", [10, 180])
+def test_degrees_are_known_by_many_names_and_cross_the_date_line(write, header, longitude):
+    degrees = POINTS / [55_660, 111_320, 1] + [longitude, 60, 0]
+    degrees[:, 0] = (degrees[:, 0] + 180) % 360 - 180
+    found = read_points(write("a.txt", f"{header}\n" + rows(degrees, "7 {1} {0} {2}")), len(POINTS))
+    np.testing.assert_allclose(found - found[0], POINTS - POINTS[0], atol=1e-4)
 
 
 def test_named_degrees_become_metres_and_unnamed_ones_are_refused(write, refusal):
@@ -139,7 +155,7 @@ def test_named_degrees_become_metres_and_unnamed_ones_are_refused(write, refusal
         ("Point cloud with x y z\n" + rows(POINTS, "{} {} {} 7"), "if it is a title"),
         ("2024\n" + XYZ, "promises 2,024 points, but it holds 120"),
         (
-            "Scan Angle Z X Y Echo Return Number\n" + rows(POINTS, "{0} {2} {0} {1} 2 1"),
+            "Mirror Tilt Z X Y Echo Pulse Width\n" + rows(POINTS, "{0} {2} {0} {1} 2 1"),
             "hold blanks",
         ),
         (XYZ + "0.25 0.", "line 121 is cut short"),

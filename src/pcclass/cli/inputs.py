@@ -42,6 +42,17 @@ def _formats(incomplete: str) -> list[str]:
     return [name for name in READERS if name.startswith(incomplete)]
 
 
+def _checked_columns(spec: str | None) -> str | None:
+    if spec is not None:
+        from pcclass.io.columns import parse_columns
+
+        try:
+            parse_columns(spec)
+        except UsageError as error:
+            raise typer.BadParameter(str(error).removeprefix("--columns ")) from None
+    return spec
+
+
 Paths = Annotated[
     list[str] | None,
     typer.Argument(metavar="PATH", help="3D files, folders (with -r), or - for stdin."),
@@ -64,7 +75,11 @@ Format = Annotated[
 ]
 Columns = Annotated[
     str | None,
-    typer.Option(metavar="NAMES", help="Name a table's columns in order, as in time,x,y,z."),
+    typer.Option(
+        metavar="NAMES",
+        callback=_checked_columns,
+        help="Name a table's columns in order, as in time,x,y,z; _ skips one.",
+    ),
 ]
 Up = Annotated[
     UpAxis, typer.Option(help="The inputs' up axis, for a model that needs upright objects.")

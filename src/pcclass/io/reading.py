@@ -19,8 +19,9 @@ from pcclass.clouds.rotations import turn_to_y_up
 from pcclass.clouds.surface import Mesh, Triangles, no_surface, sample_surface, with_area
 from pcclass.errors import PcclassError, ReadError, UsageError
 from pcclass.io import formats
+from pcclass.io.arrays import point_rows
+from pcclass.io.columns import parse_columns
 from pcclass.io.fields import attributes_of
-from pcclass.io.layouts import point_rows
 from pcclass.io.opening import open_file
 from pcclass.io.shapes import Points, Shape, Surface
 from pcclass.runtime import limits
@@ -103,7 +104,7 @@ def read_points(
     return np.resize(_chosen(clouds, index).points, (count, 3))
 
 
-def clean_cloud(array: ArrayLike, count: int) -> np.ndarray:
+def clean_cloud(array: ArrayLike, count: int, *, columns: str | None = None) -> np.ndarray:
     """At most `count` distinct points of an (N, 3) array, as (n, 3) float64.
 
     Further columns are ignored and (3, N) is accepted. Rows that are not finite and a few far
@@ -115,7 +116,7 @@ def clean_cloud(array: ArrayLike, count: int) -> np.ndarray:
         raise ReadError(
             "the data are not three-dimensional points: rows differ in length"
         ) from None
-    return clean_blocks(map(Cloud, limits.in_blocks(point_rows(array))), count).points
+    return clean_blocks(map(Cloud, limits.in_blocks(point_rows(array, columns))), count).points
 
 
 def _check_count(count: int | None) -> None:
@@ -140,6 +141,8 @@ def _read(
     attributes: bool,
 ) -> Iterator[Object]:
     """What `convert` makes of each shape in the file."""
+    if columns is not None:
+        parse_columns(columns)
     name = source if isinstance(source, str | os.PathLike) else str(getattr(source, "name", ""))
     spelt = formats.checked_format(format) if format else formats.extension(name)
     faults = []

@@ -31,6 +31,10 @@ class NpyArray:
             limits.check_promise(needed, size - self.offset, f"an array of shape {self.shape}")
 
     def __getitem__(self, key: Any) -> np.ndarray:
+        if self.dtype.hasobject:
+            raise ReadError(PICKLED)
+        if not math.prod(self.shape) * self.dtype.itemsize:
+            return np.empty(self.shape, self.dtype)[key]
         # Mapped anew each time, so that pages already read do not stay in memory.
         mapped = np.memmap(self.file, self.dtype, "r", self.offset, self.shape, self.order)
         return np.array(mapped[key])
@@ -41,4 +45,4 @@ def read(source: OpenFile) -> Iterator[Shape]:
     array = NpyArray(source.file, source.size)
     if array.dtype.hasobject:
         raise ReadError(PICKLED)
-    yield from array_shapes(array)
+    yield from array_shapes(array, source)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
-from pcclass.io.layouts import coordinates, no_coordinates
+from pcclass.io.arrays import coordinates, no_coordinates
 from pcclass.io.lines import LineReader, read_header
 from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape

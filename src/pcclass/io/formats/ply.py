@@ -6,8 +6,8 @@ import numpy as np
 
 from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
+from pcclass.io.arrays import no_coordinates
 from pcclass.io.formats.ply_body import BinaryBody, Element, Property, TextBody
-from pcclass.io.layouts import no_coordinates
 from pcclass.io.lines import read_header
 from pcclass.io.meshes import Polygons, mesh_or_points, strip
 from pcclass.io.opening import OpenFile

@@ -8,16 +8,14 @@ import numpy as np
 
 from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
-from pcclass.io.dialects import is_comment
-from pcclass.io.headings import Table, find_table
-from pcclass.io.labels import SAMPLE_ROWS
-from pcclass.io.layouts import point_rows
+from pcclass.io.arrays import array_shapes
+from pcclass.io.columns import SPREAD_ROWS
 from pcclass.io.lines import scattered_lines, text_blocks
 from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
+from pcclass.io.tables import Table, find_table, is_comment
 from pcclass.runtime import limits
 
-_EARTH_METRES_A_DEGREE = 111_320.0
 _TYPOGRAPHY = {"\u2212": "-", "\ufeff": "", "\x1a": "", "\0": ""}
 _NOTES_ALLOWED = 50
 
@@ -26,20 +24,28 @@ def read(source: OpenFile) -> Iterator[Shape]:
     """The file's rows as one cloud."""
     blocks = map(_plain, text_blocks(source))
     opening = next(blocks, "")
-    if opening.count("\n") < 8:  # Three long rows of x, y and z may outgrow a block each.
-        opening += "".join(itertools.islice(blocks, 3))
+    if opening.count("\n") < limits.FEWEST_POINTS:  # A row of all x may outgrow a block.
+        opening += "".join(itertools.islice(blocks, limits.FEWEST_POINTS))
 
     def scattered() -> list[str]:
         length = len(opening) // (opening.count("\n") + 1) + 1
-        return list(map(_plain, scattered_lines(source, SAMPLE_ROWS, length)))
+        return list(map(_plain, scattered_lines(source, SPREAD_ROWS, length)))
 
-    table = find_table(opening, scattered if source.remaining else None)
-    if table.transposed:
-        rows = [table.dialect.numbers(line) for line in opening.split("\n")[table.start :]]
-        yield Points(map(Cloud, [point_rows(np.array([row for row in rows if row]))]))
+    table = find_table(opening, source.columns, scattered if source.remaining else None)
+    if table.columns is None:
+        lines = opening.split("\n")[table.start :]
+        rows = list(filter(None, map(table.dialect.numbers, lines)))
+        if len(set(map(len, rows))) > 1:
+            raise ReadError("the data are not three-dimensional points: rows differ in length")
+        yield from array_shapes(np.array(rows), source)
         return
-    points = _rows(itertools.chain([opening.split("\n", table.start)[-1]], blocks), table)
-    yield Points(map(Cloud, _projected(points) if table.in_degrees else points))
+    fields = table.columns.fields if source.attributes else {}
+    text = itertools.chain([opening.split("\n", table.start)[-1]], blocks)
+    clouds = (
+        Cloud(block[:, :3], dict(zip(fields, block.T[3:], strict=True)))
+        for block in _rows(text, table, (*table.columns.axes, *fields.values()))
+    )
+    yield Points(table.columns.projected(clouds))
 
 
 def _plain(text: str) -> str:
@@ -49,14 +55,15 @@ def _plain(text: str) -> str:
     return text
 
 
-def _rows(blocks: Iterable[str], table: Table) -> Iterator[np.ndarray]:
+def _rows(blocks: Iterable[str], table: Table, places: tuple[int, ...]) -> Iterator[np.ndarray]:
+    """Each block's columns at `places`, of which x, y and z are the first."""
     number, rows, promised = table.start + 1, 0, table.promised
     notes: list[int] = []
     for block in blocks:
         lines = block.split("\n")
-        points = table.dialect.load(block, table.columns)
+        points = table.dialect.load(block, places)
         if points is None:
-            points, counted = _line_by_line(lines, number, table, notes)
+            points, counted = _line_by_line(lines, number, table, places, notes)
             promised += counted
         number += len(lines) - 1
         rows += len(points)
@@ -68,7 +75,7 @@ def _rows(blocks: Iterable[str], table: Table) -> Iterator[np.ndarray]:
 
 
 def _line_by_line(
-    lines: list[str], first_number: int, table: Table, notes: list[int]
+    lines: list[str], first_number: int, table: Table, places: tuple[int, ...], notes: list[int]
 ) -> tuple[np.ndarray, int]:
     """Read a block that holds more than plain rows. Also returns the sum of its count lines."""
     rows, counted = [], 0
@@ -78,23 +85,11 @@ def _line_by_line(
         fields = table.dialect.split(line)
         if len(fields) == 1 and fields[0].isdecimal() and table.promised:
             counted += int(fields[0])  # PTS counts each scan's points before them.
-        elif row := table.dialect.row(fields, table.columns):
-            rows.append(row)
-        elif table.dialect.is_faulty_row(fields, table.columns):
+        elif row := table.dialect.row(fields, places[:3]):
+            rows.append(row + table.dialect.cells(fields, places[3:]))
+        elif table.dialect.is_faulty_row(fields, places[:3]):
             fault = "is cut short or " if number == first_number + len(lines) - 1 else ""
             raise ReadError(f"line {number:,} {fault}is not x, y and z: {line.strip()[:60]!r}")
         elif any(fields):
             notes.append(number)  # A repeated header, a total or a closing remark.
-    return np.array(rows).reshape(-1, 3), counted
-
-
-def _projected(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Longitude, latitude and height as metres east and north of the first point, and height."""
-    origin = None
-    for block in blocks:
-        block = block[np.isfinite(block).all(axis=1)]
-        if origin is None and len(block):
-            origin = np.median(block, axis=0) * (1, 1, 0)
-        if origin is not None:
-            east = _EARTH_METRES_A_DEGREE * np.cos(np.radians(origin[1]))
-            yield (block - origin) * (east, _EARTH_METRES_A_DEGREE, 1)
+    return np.array(rows).reshape(-1, len(places)), counted
