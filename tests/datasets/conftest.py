@@ -2,17 +2,19 @@
 
 import dataclasses
 import hashlib
+import os
 import shutil
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
 import shapes
 
-from pcclass.datasets.named import catalogue
+from pcclass.datasets.named import catalogue, fetching
 
 
 @pytest.fixture
@@ -50,12 +52,15 @@ class Mirror(BaseHTTPRequestHandler):
     """Serves /<behaviour>/<file name>."""
 
     def do_GET(self):
-        behaviour, name = self.path.strip("/").split("/")
+        behaviour, name = self.path.split("/")[-2:]  # As a proxy, it gets the whole URL.
+        self.server.proxied += self.path.startswith("http://")
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.server.requests.append((behaviour, start))
         body, headers = self.server.files.get(name), {}
         if body is None or behaviour == "missing":
             return self.send_error(404)
+        if behaviour == "busy" and self.server.refusals:
+            return self.answer(*self.server.refusals.pop(0), b"")
         if behaviour == "moved":
             return self.answer(302, {"Location": f"/good/{name}"}, b"")
         if behaviour == "page":
@@ -96,8 +101,12 @@ class Mirror(BaseHTTPRequestHandler):
 def mirror(monkeypatch):
     """`publish` makes files the genuine packages of a dataset; `use` picks the mirrors."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
-    server.files, server.requests = {}, []
+    server.files, server.requests, server.refusals, server.waits = {}, [], [], []
+    server.proxied = 0
+    monkeypatch.setattr(fetching, "time", SimpleNamespace(sleep=server.waits.append))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "*")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -119,10 +128,12 @@ def mirror(monkeypatch):
     def publish(*paths):
         server.files.update({path.name: path.read_bytes() for path in paths})
         for name, dataset in catalogue.DATASETS.items():
-            routes = tuple(tuple(map(as_served, route)) for route in dataset.routes)
-            monkeypatch.setitem(
-                catalogue.DATASETS, name, dataclasses.replace(dataset, routes=routes)
+            served = dataclasses.replace(
+                dataset,
+                packages=tuple(map(as_served, dataset.packages)),
+                also_in=dataset.also_in and as_served(dataset.also_in),
             )
+            monkeypatch.setitem(catalogue.DATASETS, name, served)
 
     server.use, server.publish = use, publish
     yield server

@@ -53,7 +53,7 @@ def write_meshes(root, classes):
             (root / name / part / f"{name}_0001.off").write_text("\n".join(lines))
 
 
-def test_meshes_are_turned_from_z_up_to_y_up(run, tmp_path):
+def test_meshes_face_as_the_hdf5_archive_does(run, tmp_path):
     write_meshes(tmp_path / "in" / "ModelNet10", catalogue.MODELNET10_CLASSES)
     write_meshes(tmp_path / "in" / "__MACOSX" / "ModelNet10", ["bed"])
     archive = shutil.make_archive(tmp_path / "ModelNet10", "zip", tmp_path / "in")
@@ -64,7 +64,23 @@ def test_meshes_are_turned_from_z_up_to_y_up(run, tmp_path):
     assert dataset.benchmark and len(dataset.train) == len(dataset.test) == 10
     upright, cloud = shapes.cloud("shelf"), dataset.test.points[0]
     np.testing.assert_allclose(np.ptp(cloud, axis=0), np.ptp(upright, axis=0), rtol=0.02)
-    assert np.median(cloud[:, 2]) < 0 > np.median(upright[:, 2])  # Its back is still behind.
+    assert np.median(cloud[:, 2]) > 0 > np.median(upright[:, 2])  # The archive swaps y and z.
+
+
+def test_a_mirrored_copy_is_turned_to_the_archives_facing(run, modelnet, tmp_path):
+    backwards = np.array([shapes.cloud("chair", 64, seed) for seed in range(50)])
+    found = []
+    for sign in (1, -1):
+        for path in modelnet.glob("*.h5"):
+            with h5py.File(path, "w") as file:
+                file["data"] = backwards * np.float32([1, 1, sign])
+                file["label"] = np.full(50, catalogue.MODELNET40_CLASSES.index("chair"))
+        result = run("download", "modelnet40", "--from", modelnet)
+        assert result.code == 0 and ("mirror image" in result.err) == (sign == 1)
+        found.append(np.array(load_dataset("modelnet40", points=64).test.points))
+    np.testing.assert_array_equal(*found)
+    points = found[0].reshape(-1, 3)
+    assert points[points[:, 1] > 0.3, 2].mean() > 0.05  # The backs.
 
 
 def cut(path):
@@ -186,6 +202,6 @@ def test_a_full_disk_spares_the_old_data(run, run_process, home, modelnet, archi
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
 
     result = run_process("download", "modelnet40", "--from", modelnet, preexec_fn=limit_files)
-    assert (result.code, result.err) == (1, "pcclass: File too large\n")
+    assert result.code == 1 and "ply_data_" in result.err and "File too large" in result.err
     assert load_dataset("modelnet40", points=64).fingerprint == before
     assert not list(home.rglob("*.partial"))

@@ -26,10 +26,11 @@ def save(path, **arrays):
     [
         {"points": CLOUDS, "labels": CLASSES[LABELS]},
         {"data": CLOUDS, "label": LABELS[:, None], "class_names": CLASSES},
+        {"pts": CLOUDS, "point_normals": -CLOUDS, "class": CLASSES[LABELS]},
         {"X": CLOUDS.transpose(0, 2, 1), "y": np.eye(3)[LABELS], "classes": CLASSES},
         {"points": np.dstack([CLOUDS, -CLOUDS]), "labels": LABELS * 1.0, "classes": CLASSES},
     ],
-    ids=["text", "numbers", "one-hot, channels first", "normals"],
+    ids=["text", "numbers", "pts", "one-hot, channels first", "normals"],
 )
 def test_arrays_give_the_points_that_reading_the_file_gives(tmp_path, suffix, arrays):
     path = save(tmp_path / f"parts{suffix}", **arrays)
@@ -80,13 +81,13 @@ def test_a_bad_cloud_is_listed_and_the_rest_keep_their_labels(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"points": CLOUDS}, "named points and labels, but has points"),
+        ({"points": CLOUDS}, "and labels, but has points"),
         ({"points": CLOUDS, "labels": LABELS[1:]}, "12 clouds but 11 labels"),
         ({"points": CLOUDS, "labels": np.full((12, 100), 2)}, "not one for each cloud"),
         ({"points": CLOUDS, "labels": LABELS / 2}, "neither whole numbers nor text"),
         ({"points": CLOUDS, "labels": LABELS + 1, "classes": CLASSES}, "the label 3"),
-        ({"points": CLOUDS, "labels": LABELS.astype(object)}, "Object arrays"),
-        ({"points": CLOUDS.ravel(), "labels": LABELS}, "has shape"),
+        ({"points": CLOUDS, "labels": LABELS.astype(object)}, "pickled"),
+        ({"points": CLOUDS.ravel(), "labels": LABELS}, r"has points \(3600,\)"),
     ],
 )
 def test_unusable_arrays_say_why(tmp_path, arrays, cause):
@@ -108,3 +109,35 @@ def test_a_header_that_promises_absurdly_much_is_refused(tmp_path):
         file.create_dataset("points", (12, 10**8, 3), "f4", chunks=True)
     with pytest.raises(DatasetError, match="too large"):
         load_dataset(path)
+
+
+@pytest.mark.parametrize("as_folders", [False, True])
+def test_a_file_of_names_stands_in_for_the_columns_option(tmp_path, caplog, as_folders):
+    tables = np.dstack([np.ones((12, 100)), CLOUDS])
+    source = tmp_path if as_folders else save(tmp_path / "a.h5", points=tables, labels=LABELS)
+    for row, label in enumerate(LABELS if as_folders else []):
+        (tmp_path / str(label)).mkdir(exist_ok=True)
+        np.savetxt(tmp_path / str(label) / f"{row}.txt", tables[row])
+    with pytest.raises(DatasetError) as refusal:
+        load_dataset(source, points=100)
+    assert "columns.txt" in caplog.text + str(refusal.value)
+
+    for spec, axes in [("label,x,y,z", [0, 1, 2]), ("_,z,y,x\n", [2, 1, 0])]:
+        (tmp_path / "columns.txt").write_text(spec)
+        dataset = load_dataset(source, points=100)
+        assert not dataset.skipped
+        extents = np.ptp(dataset.everything.points, axis=1).mean(axis=0)
+        np.testing.assert_allclose(extents, np.ptp(CLOUDS, axis=1).mean(axis=0)[axes], rtol=1e-5)
+
+
+def test_a_split_feeds_a_data_loader(tmp_path):
+    import torch
+
+    split = load_dataset(save(tmp_path / "a.npz", points=CLOUDS, labels=LABELS), points=50).train
+    points, labels = zip(*torch.utils.data.DataLoader(split, batch_size=4), strict=True)
+    assert (points[0].shape, points[0].dtype) == ((4, 50, 3), torch.float32)
+    assert labels[0].dtype == torch.int64
+    np.testing.assert_array_equal(torch.cat(points), split.points)
+    np.testing.assert_array_equal(torch.cat(labels), split.labels)
+    split[0][0][:] = 0  # As an augmentation in place would.
+    assert split.points[0].any()

@@ -1,5 +1,7 @@
 import os
 import shutil
+import socket
+import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +11,7 @@ from pcclass import datasets
 from pcclass.datasets import load_dataset
 from pcclass.datasets.named import catalogue, fetching
 from pcclass.errors import DatasetError
+from pcclass.runtime import network
 
 
 @pytest.fixture
@@ -38,7 +41,7 @@ def test_loading_fetches_a_missing_dataset(served):
 
 
 def test_the_published_addresses_are_used_without_an_override(served, monkeypatch):
-    (package,) = catalogue.DATASETS["modelnet40"].routes[0]
+    (package,) = catalogue.DATASETS["modelnet40"].packages
     assert all(copy.url.startswith("http://127.0.0.1:") for copy in package.copies)
     monkeypatch.delenv("PCCLASS_MIRRORS")
     assert fetching.addresses(package) == [copy.url for copy in package.copies]
@@ -177,7 +180,7 @@ def test_scanobjectnn_needs_its_terms_accepted(run, mirror, scans):
 def test_one_download_of_the_full_archive_gives_all_three_variants(run, mirror, scans, tmp_path):
     mirror.publish(tmp_path / shutil.make_archive(tmp_path / "h5_files", "zip", scans.parent))
     mirror.use("good")
-    assert run("download", "scanobjectnn", "--accept-terms").code == 0
+    assert run("download", "scanobjectnn-obj-bg", "--accept-terms").code == 0
     mirror.use()
     assert sizes("scanobjectnn") == (6, 3)
     assert sizes("scanobjectnn-obj-bg") == (9, 3)
@@ -192,9 +195,104 @@ def test_scanobjectnn_variants_are_not_mistaken_for_each_other(run, scans):
     assert load_dataset(scans / "main_split", points=64).name == "scanobjectnn"
 
 
+def test_a_failing_mirror_does_not_start_the_far_larger_download(run, mirror, scans, tmp_path):
+    mirror.publish(tmp_path / shutil.make_archive(tmp_path / "h5_files", "zip", scans.parent))
+    mirror.use("good")
+    result = run("download", "scanobjectnn", "--accept-terms")
+    assert result.code == 1 and len(mirror.requests) == 1
+    assert result.err.endswith("pcclass download scanobjectnn-obj-bg --accept-terms\n")
+
+
+@pytest.mark.parametrize(
+    ("refusals", "waits"),
+    [
+        ([(503, {})] * 5, [1, 2, 4, 8, 8]),
+        ([(429, {"RateLimit": '"resolvers";r=0;t=55'})], [56]),
+        ([(503, {"RateLimit": '"resolvers";r=99;t=55'})], [1]),
+        ([(429, {"Retry-After": "7"}), (502, {"Retry-After": "soon"})], [7, 2]),
+        ([(503, {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"})], [1]),
+    ],
+)
+def test_a_busy_mirror_is_asked_again_when_it_says(run, served, refusals, waits):
+    served.use("busy")
+    served.refusals += refusals
+    result = run("download", "modelnet40")
+    assert (result.code, served.waits) == (0, waits) and "trying again" in result.err
+
+
+def test_a_mirror_that_asks_for_hours_is_not_waited_for(run, served):
+    served.use("busy")
+    served.refusals.append((429, {"Retry-After": "7200"}))
+    result = run("download", "modelnet40")
+    assert (result.code, served.waits) == (1, []) and "120 minutes" in result.err
+
+
+class Socks(socketserver.StreamRequestHandler):
+    """A SOCKS5 proxy that relays one request, and only to the test's own mirror."""
+
+    def handle(self):
+        self.rfile.read(self.rfile.read(2)[1])
+        self.wfile.write(b"\5\0")
+        self.server.asked.append(self.rfile.read(10)[4:])
+        self.wfile.write(b"\5\0\0\1" + bytes(6))
+        with socket.create_connection(self.server.mirror) as target:
+            while (line := self.rfile.readline()).strip():
+                target.sendall(line)
+            target.sendall(line)
+            shutil.copyfileobj(target.makefile("rb"), self.wfile)
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "socks"])
+def test_a_socks_proxy_carries_the_download(run, served, monkeypatch, scheme):
+    served.use("moved")
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
+        proxy.mirror, proxy.asked = served.server_address, []
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("no_proxy", "[::1]")
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{proxy.server_address[1]}/")
+        result = run("download", "modelnet40")
+        proxy.shutdown()
+    assert result.code == 0
+    assert proxy.asked == [b"\x7f\0\0\1" + served.server_port.to_bytes(2, "big")] * 2
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "proxied"),
+    [
+        ("[::1]", 1),
+        ("::1,fe80::/10,[::1]:8080,*.example.org,<local>,27.0.0.1,127.0.0.1:1", 1),
+        ("[::1], 127.0.0.1", 0),
+        ("localhost 127.0.0.0/8", 0),
+        ("[::1],*", 0),
+    ],
+)
+def test_any_list_of_exceptions_to_a_proxy_works(run, served, monkeypatch, no_proxy, proxied):
+    served.use("good")
+    monkeypatch.delenv("no_proxy")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{served.server_port}")
+    monkeypatch.setenv("ALL_PROXY", f"socks4://127.0.0.1:{served.server_port}")  # Unused.
+    assert (run("download", "modelnet40").code, served.proxied) == (0, proxied)
+
+
+@pytest.mark.parametrize(
+    ("url", "is_proxied"),
+    [
+        ("https://[::1]:8000/a", False),
+        ("https://files.example.org/a", False),
+        ("https://example.org/a", False),
+        ("https://notexample.org/a", True),
+    ],
+)
+def test_exceptions_cover_addresses_and_whole_domains(mirror, monkeypatch, url, is_proxied):
+    monkeypatch.setenv("no_proxy", "[::1],.example.org")
+    monkeypatch.setenv("https_proxy", "proxy.invalid:3128")
+    assert network.proxy_for(url) == ("http://proxy.invalid:3128" if is_proxied else None)
+
+
 def test_a_proxy_that_cannot_be_used_is_named(run, served, monkeypatch):
     served.use("good")
     monkeypatch.setenv("no_proxy", "")
-    monkeypatch.setenv("http_proxy", f"socks://127.0.0.1:{served.server_port}")
+    monkeypatch.setenv("http_proxy", f"socks4://me:secret@127.0.0.1:{served.server_port}")
     result = run("download", "modelnet40")
-    assert result.code == 1 and "proxy" in result.err.splitlines()[-1]
+    assert result.code == 1 and "socks4 proxy" in result.err and "secret" not in result.err

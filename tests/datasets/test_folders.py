@@ -168,3 +168,16 @@ def test_flaws_of_a_given_split_are_pointed_out(tmp_path, caplog):
     assert len(load_dataset(tmp_path, points=32).test) == 2
     for flaw in ("only in case", "test objects only: Nut", "two classes", "also training objects"):
         assert flaw in caplog.text
+
+
+def test_predict_and_datasets_take_the_same_files(run, tmp_path):
+    make(tmp_path, "a/0.obj", "b/deep/0.obj", "__MACOSX/a/0.obj", "a/@eaDir/0.obj")
+    for name in ("classes.txt", "labels.csv", "a/notes.txt", "a/LICENSE-CC0.txt", "b/deep/m.bin"):
+        (tmp_path / name).write_text("words")
+    (tmp_path / "b" / "m.gltf").write_text('{"buffers": [{"uri": "deep/m.bin"}]}')
+    dataset = load_dataset(tmp_path, points=32)
+    assert [name for name, _ in dataset.skipped] == ["b/m.gltf"]
+    result = run("predict", "-r", tmp_path)
+    answered = [line.split("\t")[0] for line in result.out.splitlines()]
+    assert answered == [str(tmp_path / name) for name in dataset.everything.names]
+    assert result.err.count("pcclass: ") == 1 and "Skipped 5 files" in result.err

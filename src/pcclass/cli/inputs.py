@@ -1,11 +1,10 @@
 """The files that `predict` and `embed` work on: named, in folders, listed, or on stdin."""
 
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 _QUIET_SECONDS = 2
-_NOTES = re.compile(r"(?i)(read_?me|licen[cs]e|credits|attribution|changelog)\b.*\.txt")
 
 
 class UpAxis(str, Enum):
@@ -171,37 +169,18 @@ class Inputs:
 
     def _folder(self, root: str) -> Iterator[str]:
         """The 3D files under `root` in name order. A folder given in their place fails in turn."""
-        found = False
-        for path in self._walk(root):
-            found = True
-            yield path
+        from pcclass.io.walking import walk
+
+        found, written = False, self.written and os.path.abspath(self.written)
+        with suppress(OSError):  # Reading `root` names the cause.
+            for file in walk(root, follow_links=False):
+                if not file.is_input:
+                    self._skipped += 1
+                elif written is None or os.path.abspath(file.path) != written:
+                    found = True
+                    yield file.path
         if not found:
             yield root
-
-    def _walk(self, folder: str) -> Iterator[str]:
-        from pcclass.io import is_supported
-
-        try:
-            with os.scandir(folder) as listing:
-                entries = sorted(
-                    (entry.name, entry.is_dir(follow_symlinks=False))
-                    for entry in listing
-                    if not entry.name.startswith(".")
-                )
-        except OSError:
-            yield folder
-            return
-        has_gltf = any(name.lower().endswith(".gltf") for name, _ in entries)
-        for name, is_folder in entries:
-            path = os.path.join(folder, name)
-            is_buffer = has_gltf and name.lower().endswith(".bin")
-            is_special = not os.path.isfile(path) and os.path.exists(path)
-            if is_folder:
-                yield from self._walk(path)
-            elif not is_supported(name) or is_buffer or is_special or _NOTES.fullmatch(name):
-                self._skipped += 1
-            elif self.written is None or os.path.abspath(path) != os.path.abspath(self.written):
-                yield path
 
     def _explained(self, failure: "Failure") -> "Failure":
         if failure.path and os.path.isdir(failure.path) and os.access(failure.path, os.R_OK):

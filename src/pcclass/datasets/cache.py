@@ -23,7 +23,7 @@ from pcclass.datasets.layouts import Reader
 from pcclass.errors import DatasetError, PcclassError, ReadError
 from pcclass.io.walking import gltf_buffers
 from pcclass.runtime import progress
-from pcclass.runtime.files import atomic_path, cache_dir, locked
+from pcclass.runtime.files import atomic_path, cache_dir, errors_naming, locked
 from pcclass.runtime.threads import map_in_order
 
 # Some file systems keep times to 2 s, so a file this fresh could change again under one stamp.
@@ -42,11 +42,11 @@ class Sampled(NamedTuple):
 
 
 @contextmanager
-def open_cache(source: Path, reader: Reader, points: int) -> Iterator["CloudCache"]:
-    """The cache of the data at `source`, held against other processes."""
-    key = json.dumps([str(source), reader.__name__, points])
+def open_cache(source: Path, reader: Reader, reading: str, points: int) -> Iterator["CloudCache"]:
+    """The cache of the data at `source` as `reader` reads it, held against other processes."""
+    key = json.dumps([str(source), reading, points])
     folder = cache_dir() / "clouds" / _digest(key.encode())
-    with locked(folder / "lock", f"reading {source}"), ExitStack() as files:
+    with locked(folder / "lock", f"reading {source}"), errors_naming(folder), ExitStack() as files:
         yield CloudCache(folder, reader, points, files)
 
 
@@ -91,7 +91,8 @@ class CloudCache:
         self._files.close()
         for other in self._folder.iterdir():
             if other.name not in (rows.name, "index.json", "lock"):
-                with suppress(PermissionError):  # Windows keeps a file that is still mapped.
+                # Windows keeps a file that is still mapped, and a write in progress is a folder.
+                with suppress(PermissionError, IsADirectoryError):
                     other.unlink()
         shape = (len(digests), self._points, 3)
         return np.asarray(np.memmap(rows, np.float32, "c", shape=shape))

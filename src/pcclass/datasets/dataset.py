@@ -11,7 +11,7 @@ from pcclass.errors import DatasetError
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Labelled clouds.
+    """Labelled clouds, which torch's `DataLoader` takes as they are.
 
     points: (n, P, 3) float32 in the file's units, about each cloud's centre. It may be mapped
         from disk. A cloud of fewer than P points is padded with repeats.
@@ -25,6 +25,10 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, np.int64]:
+        """A copy of one cloud's points (P, 3), and its label."""
+        return np.array(self.points[index]), self.labels[index]
 
     def subset(self, indices: slice | Sequence[int] | np.ndarray) -> "Split":
         """The clouds at `indices`. A slice shares its points; positions or a mask copy them."""

@@ -1,10 +1,11 @@
-"""Loading a dataset by name or path: which layout is it?"""
+"""Loading a dataset by name or path: finding its layout, reading its files, and splitting it."""
 
 import hashlib
 import json
 import logging
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,23 +13,32 @@ import numpy as np
 
 from pcclass.datasets.cache import Sampled, open_cache
 from pcclass.datasets.dataset import Dataset, Skipped, Split
-from pcclass.datasets.layouts import TEST, VALIDATION, LabelledFile, Listing, as_text
+from pcclass.datasets.layouts import (
+    COLUMNS_ADVICE,
+    COLUMNS_FILE,
+    TEST,
+    VALIDATION,
+    LabelledFile,
+    Listing,
+    read_lines,
+)
 from pcclass.datasets.layouts.arrays import ARRAY_SUFFIXES, has_cloud_labels, list_arrays
 from pcclass.datasets.layouts.folders import list_folder, unwrapped
 from pcclass.datasets.layouts.tables import TABLE_SUFFIXES, list_table
-from pcclass.datasets.named.catalogue import DATASETS, NamedDataset, find_named
+from pcclass.datasets.named.catalogue import DATASETS, NamedDataset, find_named, recognise
 from pcclass.datasets.named.installing import download
-from pcclass.datasets.named.layouts import list_benchmark, recognise
 from pcclass.datasets.splitting import stable_held_out
 from pcclass.errors import DatasetError, UsageError
-from pcclass.io.walking import LABEL_TABLE
+from pcclass.io.columns import parse_columns
+from pcclass.io.walking import LABEL_TABLE, as_text
 from pcclass.runtime.files import StrPath
 from pcclass.runtime.text import some_of
 
 log = logging.getLogger(__name__)
 
-
 MOST_POINTS = 1_000_000
+TEST_SHARE = 0.2
+OWN_DATA_TERMS = "those of the data's owner"
 
 
 def load_dataset(name_or_path: StrPath, *, points: int = 1024, seed: int = 0) -> Dataset:
@@ -60,9 +70,10 @@ def load_dataset(name_or_path: StrPath, *, points: int = 1024, seed: int = 0) ->
         )
 
     if benchmark:
-        listing = list_benchmark(benchmark, source, points)
+        listing = benchmark.listing(source, points)
     else:
         listing = _list_own_folder(source) if source.is_dir() else _list_own_file(source)
+        _name_columns(listing, source)
     return assemble(listing, source, benchmark, points, seed)
 
 
@@ -75,6 +86,20 @@ def load_again(name_or_path: StrPath, points: int) -> Dataset:
         return load_dataset(name_or_path, points=points)
     finally:
         messages.setLevel(level)
+
+
+def _name_columns(listing: Listing, source: Path) -> None:
+    """Read tables as with --columns, if a file at the top of the data holds the names."""
+    folders = (source, unwrapped(source)) if source.is_dir() else (source.parent,)
+    for path in (folder / COLUMNS_FILE for folder in folders):
+        if spec := ",".join(read_lines(path)):
+            try:
+                parse_columns(spec)
+            except UsageError as error:
+                raise DatasetError(str(error).replace("--columns", str(path))) from None
+            listing.read = partial(listing.read, columns=spec)
+            listing.reading += f" with {spec}"
+            return
 
 
 def _list_own_file(path: Path) -> Listing:
@@ -118,10 +143,6 @@ def _labelled_from_within(listing: Listing, folder: Path) -> Listing | None:
     return labelled if len({label for f in labelled.files for label in f.label}) > 1 else None
 
 
-TEST_SHARE = 0.2
-OWN_DATA_TERMS = "those of the data's owner"
-
-
 class Example(NamedTuple):
     """One usable cloud."""
 
@@ -135,13 +156,15 @@ def assemble(
     listing: Listing, source: Path, benchmark: NamedDataset | None, points: int, seed: int
 ) -> Dataset:
     """Read the files of `listing`, through the cache that belongs to `source`."""
-    with open_cache(source, listing.read, points) as cache:
+    with open_cache(source, listing.read, listing.reading, points) as cache:
         sampled = cache.sample([file.path for file in listing.files])
         found = [item for file in listing.files for item in _examples(file, sampled[file.path])]
         examples = [item for item in found if isinstance(item, Example)]
         skipped = (*listing.skipped, *(item for item in found if isinstance(item, Skipped)))
         for item in skipped:
             log.warning("Skipped %s: %s", *item)
+        if any("--columns" in item.cause for item in skipped):
+            log.warning(COLUMNS_ADVICE)
         if not examples:
             raise DatasetError(f"{source} holds no readable, labelled 3D object")
 

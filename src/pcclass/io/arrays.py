@@ -108,15 +108,15 @@ def array_shapes(array: Stored, source: OpenFile, index: int | None = None) -> I
         planes = np.moveaxis(whole(array), 0, -1)
         if not _is_grid(planes, (0, 1, 2)):
             raise _not_points(shape)
-        yield _grid(planes, batch_columns(planes, spec), fields, index)
+        yield _grid(planes, _batch_columns(planes, spec), fields, index)
     elif array.dtype == np.uint8 and shape[-1] <= 4 and min(shape[:2]) >= 16:
         raise ReadError("this is an image, not 3D data")
     else:
-        columns = batch_columns(array, spec)
+        columns = _batch_columns(array, spec)
         if not channels_first(shape, spec) and _is_grid(array, columns.axes):
             yield _grid(array, columns, fields, index)
             return
-        for position, rows in enumerate(batch_tables(array, spec), index or 0):
+        for position, rows in enumerate(_batch_tables(array, spec), index or 0):
             yield Points(columns.clouds([rows], fields), index=position)
 
 
@@ -134,13 +134,23 @@ def axis_shapes(axes: list[Stored], columns: Columns, index: int | None) -> Iter
     yield Points(columns.projected(map(Cloud, slices(points.reshape(-1, 3)))), index=index)
 
 
-def batch_tables(array: Stored, spec: str | None) -> Iterator[np.ndarray]:
+def batch_points(array: Stored, spec: str | None) -> Iterator[np.ndarray]:
+    """The (N, 3) points of each cloud in (B, N, C) or (B, C, N), or in (B, N) records."""
+    if array.dtype.names:
+        return (point_rows(records, spec) for block in slices(array) for records in block)
+    if len(array.shape) != 3:
+        raise _not_points(array.shape)
+    columns = _batch_columns(array, spec)
+    return (next(columns.clouds([rows])).points for rows in _batch_tables(array, spec))
+
+
+def _batch_tables(array: Stored, spec: str | None) -> Iterator[np.ndarray]:
     """Each cloud of (B, N, C) or (B, C, N), as (N, C)."""
     turned = channels_first(array.shape, spec)
     return (rows.T if turned else rows for block in slices(array) for rows in block)
 
 
-def batch_columns(array: Stored, spec: str | None) -> Columns:
+def _batch_columns(array: Stored, spec: str | None) -> Columns:
     """The columns of (B, N, C) or (B, C, N): those that most of a few of its clouds have."""
     turned = channels_first(array.shape, spec)
     width = array.shape[1 if turned else 2]

@@ -1,7 +1,6 @@
 """What a layout says about its files, before any points are read."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,10 @@ import numpy as np
 from pcclass import io
 from pcclass.datasets.dataset import Skipped
 from pcclass.errors import DatasetError, ReadError
+from pcclass.io.walking import as_text
 
+COLUMNS_FILE = "columns.txt"
+COLUMNS_ADVICE = f"For a dataset, write the columns' names in a file {COLUMNS_FILE} at its top"
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 PART_NAMES = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -33,23 +35,22 @@ class LabelledFile(NamedTuple):
 
 # Given a path and a point count, yields each cloud of the file as (n <= count, 3), or what is
 # wrong with it. None keeps the place of a cloud that the error raised at the end speaks of.
-Reader = Callable[[str, int], Iterator[np.ndarray | ReadError | None]]
+# Those for users' own data also take `columns=`.
+Reader = Callable[..., Iterator[np.ndarray | ReadError | None]]
 
 
 @dataclass
 class Listing:
-    """The files of a dataset. `classes` is given where the layout fixes their order."""
+    """The files of a dataset. `classes` is given where the layout fixes their order.
+
+    `reading` says what `read` does, so that clouds that were read otherwise are not reused.
+    """
 
     files: list[LabelledFile]
     read: Reader
+    reading: str
     classes: tuple[str, ...] | None = None
     skipped: list[Skipped] = field(default_factory=list)
-
-
-def as_text(name: str) -> str:
-    """A file or class name in one spelling on every system, and fit to print or store."""
-    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", text)
 
 
 def part_of_folder(name: str) -> str | None:
@@ -90,10 +91,12 @@ def read_lines(path: Path) -> list[str]:
     return [as_text(line.strip()) for line in lines if line.strip()]
 
 
-def read_like_predict(path: str, count: int) -> Iterator[np.ndarray | None]:
+def read_like_predict(
+    path: str, count: int, columns: str | None = None
+) -> Iterator[np.ndarray | None]:
     """The `Reader` for 3D files. Its seed is fixed: banks know objects by their points."""
     expected = 0
-    for cloud in io.read_clouds(path, count):
+    for cloud in io.read_clouds(path, count, columns=columns):
         index = expected if cloud.index is None else cloud.index
         yield from [None] * (index - expected)
         yield cloud.points

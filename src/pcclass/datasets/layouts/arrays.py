@@ -1,23 +1,22 @@
 """HDF5 and NPZ files that hold both points and labels."""
 
-import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pcclass.datasets.layouts import (
+    COLUMNS_ADVICE,
     PART_NAMES,
     TEST,
     TRAIN,
     VALIDATION,
     LabelledFile,
     Listing,
-    as_text,
     marked_part,
     part_named_in,
     read_lines,
@@ -25,18 +24,17 @@ from pcclass.datasets.layouts import (
 )
 from pcclass.errors import DatasetError, ReadError
 from pcclass.io import clean_cloud
-from pcclass.runtime import limits
+from pcclass.io.arrays import Squeezed, Stored, batch_points, whole
+from pcclass.io.containers import Arrays, open_arrays, point_arrays
+from pcclass.io.opening import open_file
+from pcclass.io.walking import as_text
 
 ARRAY_SUFFIXES = (".h5", ".hdf5", ".npz")
-POINT_KEYS = ("points", "data", "xyz", "clouds", "pointclouds", "pointcloud", "pos", "x")
 LABEL_KEYS = ("labels", "label", "y", "targets", "target", "class", "category")
 CLASS_KEYS = ("classes", "classnames", "labelnames", "shapenames")
 SPLIT_KEYS = ("split", "splits")
 CLASS_LISTS = ("shape_names.txt", "classes.txt", "class_names.txt")
-BLOCK_VALUES = 2_000_000
 _FAULTS = (ReadError, OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
-
-Arrays = Mapping[str, Any]
 
 
 class Block(NamedTuple):
@@ -49,36 +47,14 @@ class Block(NamedTuple):
 
 
 @contextmanager
-def open_arrays(path: str | Path) -> Iterator[Arrays]:
-    """The arrays of an HDF5 or NPZ file by key, each read only when it is used."""
+def open_labelled(path: str | Path) -> Iterator[Arrays]:
+    """The arrays of an HDF5 or NPZ file. A fault in it is one of the dataset, and not skipped."""
     try:
-        size = os.path.getsize(path)
-        if str(path).lower().endswith(".npz"):
-            with zipfile.ZipFile(path) as packed:
-                unpacked = sum(member.file_size for member in packed.infolist())
-            limits.check_expansion(unpacked, size, limits.LOADED_BYTES)
-            with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
-                yield archive
-        else:
-            import h5py
-
-            with h5py.File(path, "r", locking=False) as file:
-                keys: list[str] = []
-                file.visit(keys.append)
-                arrays = {key: file[key] for key in keys if isinstance(file[key], h5py.Dataset)}
-                if any(array.is_virtual or array.external for array in arrays.values()):
-                    raise ReadError("its arrays are stored in other files")
-                limits.check_expansion(sum(array.nbytes for array in arrays.values()), size)
-                yield arrays
+        with open_file(path) as source, open_arrays(source) as arrays:
+            yield arrays
     except _FAULTS as error:
-        raise DatasetError(f"{path} cannot be read: {error}") from error
-
-
-def rows_of(clouds: Any) -> Iterator[np.ndarray]:
-    """Each cloud of an (n, N, C) array, reading a few megabytes at a time."""
-    step = max(1, BLOCK_VALUES // max(1, clouds.shape[1] * clouds.shape[2]))
-    for start in range(0, len(clouds), step):
-        yield from clouds[start : start + step]
+        advice = f". {COLUMNS_ADVICE}" if "--columns" in str(error) else ""
+        raise DatasetError(f"{path} cannot be read: {error}{advice}") from error
 
 
 def listed_parts(folder: Path) -> dict[str, str]:
@@ -96,9 +72,9 @@ def listed_classes(folder: Path) -> list[str]:
     return next((names for name in CLASS_LISTS if (names := read_lines(folder / name))), [])
 
 
-def label_names(values: Any, classes: Sequence[str], path: str | Path) -> list[str]:
+def label_names(array: Stored, classes: Sequence[str], path: str | Path) -> list[str]:
     """Class names from (n,) or (n, 1) text or numbers, or from (n, K) one-hot rows."""
-    values = np.asarray(values)
+    values = np.asarray(whole(array))
     if values.ndim == 2 and values.shape[1] > 1 and _is_one_hot(values):
         values = values.argmax(axis=1)
     if values.ndim > 1 and values.size not in (len(values), values.shape[-1]):
@@ -119,11 +95,10 @@ def label_names(values: Any, classes: Sequence[str], path: str | Path) -> list[s
 def has_cloud_labels(path: str) -> bool:
     """Whether an HDF5 or NPZ file has a label for each cloud, not one for each point."""
     try:
-        with open_arrays(path) as arrays:
-            blocks = _blocks(arrays, path)
-            return len(_clouds(arrays, blocks[0], path)) == len(
-                label_names(arrays[blocks[0].labels], [], path)
-            )
+        with open_labelled(path) as arrays:
+            block = _blocks(arrays, path)[0]
+            labels = label_names(arrays[block.labels], [], path)
+            return _clouds(arrays[block.points]).shape[0] == len(labels)
     except DatasetError:
         return False
 
@@ -137,8 +112,8 @@ def list_arrays(paths: Sequence[Path], folder: Path) -> Listing:
         part = parts_of_files.get(path.name) or part_named_in(name)
         labels: list[str] = []
         parts: list[str | None] = []
-        with open_arrays(path) as arrays:
-            key = _key(arrays, CLASS_KEYS, None)
+        with open_labelled(path) as arrays:
+            key = _first(_keys(arrays, None), CLASS_KEYS)
             classes = _texts(arrays[key]) if key else classes_of_folder
             for block in _blocks(arrays, path):
                 names = label_names(arrays[block.labels], classes, path)
@@ -150,19 +125,23 @@ def list_arrays(paths: Sequence[Path], folder: Path) -> Listing:
         files.append(LabelledFile(str(path), name, labels, parts))
     present = {label for file in files for label in file.label}
     numbered = all(label.isdecimal() for label in present)
-    return Listing(files, read_rows, tuple(sorted(sorted(present), key=int)) if numbered else None)
+    order = tuple(sorted(sorted(present), key=int)) if numbered else None
+    return Listing(files, read_rows, "labelled rows", order)
 
 
-def read_rows(path: str, count: int) -> Iterator[np.ndarray | ReadError]:
+def read_rows(
+    path: str, count: int, columns: str | None = None
+) -> Iterator[np.ndarray | ReadError]:
     """The `Reader` for these files. One bad cloud does not cost the others."""
-    with open_arrays(path) as arrays:
+    with open_labelled(path) as arrays:
         for block in _blocks(arrays, path):
-            clouds = _clouds(arrays, block, path)
-            if len(clouds) != (labelled := len(label_names(arrays[block.labels], [], path))):
-                raise DatasetError(f"{path} has {len(clouds)} clouds but {labelled} labels")
-            for cloud in rows_of(clouds):
+            clouds = _clouds(arrays[block.points])
+            labelled = len(label_names(arrays[block.labels], [], path))
+            if clouds.shape[0] != labelled:
+                raise DatasetError(f"{path} has {clouds.shape[0]} clouds but {labelled} labels")
+            for points in batch_points(clouds, columns):
                 try:
-                    yield clean_cloud(cloud, count)
+                    yield clean_cloud(points, count)
                 except ReadError as error:
                     yield error
 
@@ -170,40 +149,48 @@ def read_rows(path: str, count: int) -> Iterator[np.ndarray | ReadError]:
 def _blocks(arrays: Arrays, path: str | Path) -> list[Block]:
     blocks = []
     for part in (None, TRAIN, VALIDATION, TEST):
-        points, labels = _key(arrays, POINT_KEYS, part), _key(arrays, LABEL_KEYS, part)
-        if points and labels:
-            blocks.append(Block(points, labels, _key(arrays, SPLIT_KEYS, part), part))
-        elif points and part:
-            raise DatasetError(f"{path} has no labels for {points}")
+        keys = _keys(arrays, part)
+        labels, split = _first(keys, LABEL_KEYS), _first(keys, SPLIT_KEYS)
+        found = point_arrays(
+            {name: Squeezed(arrays[key]) for name, key in keys.items() if key != labels}
+        )
+        if len(found) == 1 and labels:
+            blocks.append(Block(keys[found[0]], labels, split, part))
+        elif found and part and not labels:
+            raise DatasetError(f"{path} has no labels for {keys[found[0]]}")
     if not blocks:
+        held = ", ".join(f"{key} {array.shape}" for key, array in arrays.items())[:200]
         raise DatasetError(
-            f"{path} needs arrays named points and labels, but has {', '.join(arrays) or 'none'}"
+            f"{path} needs arrays named points (n, P, 3) and labels, but has {held or 'none'}"
         )
     return blocks
 
 
-def _key(arrays: Arrays, names: tuple[str, ...], part: str | None) -> str | None:
-    """The key that is one of `names` once the word for `part` is taken out."""
-    keys = {
-        "".join(word for word in words(key) if word not in PART_NAMES): key
+def _keys(arrays: Arrays, part: str | None) -> dict[str, str]:
+    """The keys that speak of `part`, by their other words."""
+    return {
+        "_".join(word for word in words(key) if word not in PART_NAMES): key
         for key in arrays
         if part_named_in(key) == part
     }
-    return next((keys[name] for name in names if name in keys), None)
 
 
-def _clouds(arrays: Arrays, block: Block, path: str) -> Any:
-    clouds = arrays[block.points]
-    if clouds.ndim not in (2, 3):
-        raise DatasetError(f"{path}: {block.points} has shape {clouds.shape}, not (n, points, 3)")
-    return clouds if clouds.ndim == 3 else np.asarray(clouds)[None]
+def _first(keys: dict[str, str], names: tuple[str, ...]) -> str | None:
+    joined = {name.replace("_", ""): key for name, key in keys.items()}
+    return next((joined[name] for name in names if name in joined), None)
+
+
+def _clouds(array: Stored) -> Stored:
+    """The array of points with a first axis of clouds, though it may hold only one."""
+    array = Squeezed(array)
+    return array if len(array.shape) > (1 if array.dtype.names else 2) else whole(array)[None]
 
 
 def _is_one_hot(values: np.ndarray) -> bool:
     return bool(np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all())
 
 
-def _texts(values: Any) -> list[str]:
-    items = np.asarray(values).ravel().tolist()
+def _texts(array: Stored) -> list[str]:
+    items = np.asarray(whole(array)).ravel().tolist()
     texts = (v.decode(errors="surrogateescape") if isinstance(v, bytes) else str(v) for v in items)
     return [as_text(text.strip()) for text in texts]

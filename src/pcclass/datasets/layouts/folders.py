@@ -1,55 +1,19 @@
 """A folder for each class, with or without train and test folders in either nesting."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from pcclass.datasets.dataset import Skipped
 from pcclass.datasets.layouts import (
     PART_NAMES,
     LabelledFile,
     Listing,
-    as_text,
     part_of_folder,
     read_like_predict,
 )
 from pcclass.errors import DatasetError
-from pcclass.io.walking import buffers_among, is_hidden, is_side_file
+from pcclass.io.walking import as_text, is_hidden, is_side_file, walk
 from pcclass.runtime.text import some_of
-
-
-class Found(NamedTuple):
-    """A file under a folder, or something there that `fault` keeps from being read."""
-
-    path: str
-    folders: tuple[str, ...]
-    name: str
-    fault: str | None = None
-
-
-def walk(
-    folder: str, folders: tuple[str, ...] = (), above: frozenset[tuple[int, int]] = frozenset()
-) -> Iterator[Found]:
-    """Every file under `folder` that is not hidden, in name order, following links."""
-    status = os.stat(folder)
-    identity = (status.st_dev, status.st_ino)
-    if identity in above:
-        return
-    for entry in sorted(os.scandir(folder), key=lambda entry: as_text(entry.name)):
-        if is_hidden(entry.name):
-            continue
-        found = Found(entry.path, folders, as_text(entry.name))
-        try:
-            if entry.is_dir():
-                yield from walk(entry.path, (*folders, found.name), above | {identity})
-            elif entry.is_file():
-                yield found
-            else:
-                fault = "a link to nothing" if not os.path.exists(entry) else "not a regular file"
-                yield found._replace(fault=fault)
-        except OSError as error:
-            yield found._replace(fault=error.strerror)
 
 
 def unwrapped(folder: Path) -> Path:
@@ -67,14 +31,12 @@ def unwrapped(folder: Path) -> Path:
 
 def list_folder(root: Path) -> Listing:
     """Label the files under `root` by their folders. With no class folders, `root` is the class."""
-    found = [file for file in walk(str(root)) if not is_side_file(file.name)]
-    buffers = buffers_among([file.path for file in found])
-    found = [file for file in found if file.path not in buffers]
+    found = [file for file in walk(str(root)) if not file.is_side_file]
     places = [file.folders for file in found if not file.fault]
     splits = _split_folders(root, places)
     is_one_class = all(not folders or folders in splits for folders in places)
 
-    listing = Listing([], read_like_predict)
+    listing = Listing([], read_like_predict, "like predict")
     for file in found:
         folders = (as_text(root.name), *file.folders) if is_one_class else file.folders
         name = "/".join((*folders, file.name))

@@ -13,7 +13,6 @@ from pcclass.datasets.layouts import (
     PART_NAMES,
     LabelledFile,
     Listing,
-    as_text,
     marked_part,
     part_of_folder,
     read_like_predict,
@@ -22,6 +21,7 @@ from pcclass.datasets.layouts import (
 )
 from pcclass.errors import DatasetError
 from pcclass.io import is_supported
+from pcclass.io.walking import as_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 PATH_HEADINGS = ("path", "filepath", "file", "filename")
@@ -42,7 +42,7 @@ class Columns(NamedTuple):
 def list_table(table: Path) -> Listing:
     """The files that `table` names. Relative paths start at the table's own folder."""
     rows, columns = _parse(table)
-    listing = Listing([], read_like_predict)
+    listing = Listing([], read_like_predict, "like predict")
     for line, cells in rows[columns.has_headings :]:
         cell = dict(enumerate(cells)).get
         written, label = cell(columns.path, ""), as_text(cell(columns.label, ""))

@@ -1,9 +1,16 @@
 """The named datasets: where they are published, and on what terms."""
 
+import logging
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from pcclass.errors import UsageError
+from pcclass.datasets.layouts import TEST, TRAIN, Listing
+from pcclass.datasets.layouts.arrays import listed_classes
+from pcclass.datasets.named.layouts import Layout, ModelNetClouds, ModelNetMeshes, ScanObjectNN
+from pcclass.errors import DatasetError, UsageError
+
+log = logging.getLogger(__name__)
 
 
 class Copy(NamedTuple):
@@ -25,19 +32,38 @@ class Package(NamedTuple):
 class NamedDataset:
     """A benchmark.
 
-    routes: the ways to get it, tried in turn; each is the packages that together hold it.
+    packages: the files to fetch, which together hold it.
+    also_in: a larger package that holds it too. It is fetched only for another dataset's sake.
     counts: the (training, test) sizes of its published forms.
-    files: for ScanObjectNN, the training and test file of this variant.
     """
 
     name: str
-    layout: Literal["modelnet-hdf5", "modelnet-mesh", "scanobjectnn"]
+    layout: Layout
     classes: tuple[str, ...]
     counts: tuple[tuple[int, int], ...]
-    routes: tuple[tuple[Package, ...], ...]
+    packages: tuple[Package, ...]
     terms: str
     must_accept_terms: bool = False
-    files: tuple[str, ...] = ()
+    also_in: Package | None = None
+
+    @property
+    def files(self) -> tuple[PurePosixPath, ...]:
+        """For ScanObjectNN, the training and test file of this variant."""
+        return self.layout.files if isinstance(self.layout, ScanObjectNN) else ()
+
+    def listing(self, folder: Path, points: int = 1) -> Listing:
+        """The files of the copy in `folder`, of whose clouds `points` will be used."""
+        listing = self.layout.listing(folder, self.name, self.classes, points)
+        sizes = [(f.part, 1 if isinstance(f.label, str) else len(f.label)) for f in listing.files]
+        counts = tuple(sum(n for part, n in sizes if part == side) for side in (TRAIN, TEST))
+        if not all(counts):
+            raise DatasetError(f"a copy of {self.name} needs {self.layout.content}")
+        if counts not in self.counts:
+            log.warning(
+                "This copy of %s has %d training and %d test objects; the published has %d and %d",
+                *(self.name, *counts, *self.counts[0]),
+            )
+        return listing
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -109,17 +135,17 @@ _SCANOBJECTNN_HARDEST = (
 
 
 def _scanobjectnn(
-    name: str, pattern: str, counts: tuple[int, int], *routes: tuple[Package, ...]
+    name: str, pattern: str, counts: tuple[int, int], packages: tuple[Package, ...] = ()
 ) -> NamedDataset:
     return NamedDataset(
         name,
-        "scanobjectnn",
+        ScanObjectNN(pattern.format("training"), pattern.format("test")),
         SCANOBJECTNN_CLASSES,
         (counts,),
-        (*routes, (_SCANOBJECTNN_ALL,)),
+        packages or (_SCANOBJECTNN_ALL,),
         SCANOBJECTNN_TERMS,
         must_accept_terms=True,
-        files=(pattern.format("training"), pattern.format("test")),
+        also_in=_SCANOBJECTNN_ALL if packages else None,
     )
 
 
@@ -128,26 +154,26 @@ DATASETS = {
     for dataset in (
         NamedDataset(
             "modelnet40",
-            "modelnet-hdf5",
+            ModelNetClouds(),
             MODELNET40_CLASSES,
             ((9840, 2468), (9843, 2468)),
-            ((_MODELNET40_HDF5,),),
+            (_MODELNET40_HDF5,),
             MODELNET_TERMS,
         ),
         NamedDataset(
             "modelnet40-mesh",
-            "modelnet-mesh",
+            ModelNetMeshes(),
             MODELNET40_CLASSES,
             ((9843, 2468),),
-            ((_MODELNET40_MESHES,),),
+            (_MODELNET40_MESHES,),
             MODELNET_TERMS,
         ),
         NamedDataset(
             "modelnet10",
-            "modelnet-mesh",
+            ModelNetMeshes(),
             MODELNET10_CLASSES,
             ((3991, 908),),
-            ((_MODELNET10_MESHES,),),
+            (_MODELNET10_MESHES,),
             MODELNET_TERMS,
         ),
         _scanobjectnn(
@@ -173,3 +199,16 @@ def named(name: str) -> NamedDataset:
     if dataset := find_named(name):
         return dataset
     raise UsageError(f"no dataset is named {name!r}; the names are {', '.join(DATASETS)}")
+
+
+def recognise(folder: Path) -> NamedDataset | None:
+    """The HDF5 benchmark that `folder` is a copy of, if any."""
+    names = [PurePosixPath(folder.name, path.name) for path in folder.glob("*.h5")]
+    modelnet = DATASETS["modelnet40"]
+    if modelnet.layout.needed(names):
+        # People also put their own classes in this layout.
+        classes, known = set(listed_classes(folder)), set(modelnet.classes)
+        is_named = "modelnet40" in folder.name.lower() and (folder / "ply_data_train0.h5").exists()
+        return modelnet if classes == known or (classes <= known and is_named) else None
+    variants = (dataset for dataset in DATASETS.values() if dataset.files)
+    return next((variant for variant in variants if len(variant.layout.needed(names)) == 2), None)

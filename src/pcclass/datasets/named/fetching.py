@@ -1,15 +1,16 @@
-"""Fetching one file: mirrors in turn, resuming, and a hash check."""
+"""Fetching one file: mirrors in turn, retries, resuming, and a hash check."""
 
 import hashlib
 import logging
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pcclass import __version__
 from pcclass.datasets.named.catalogue import Package
-from pcclass.runtime import progress
-from pcclass.runtime.files import BLOCK_BYTES, require_space
+from pcclass.runtime import network, progress
+from pcclass.runtime.files import BLOCK_BYTES, errors_naming, require_space
 
 if TYPE_CHECKING:
     import httpx
@@ -22,6 +23,14 @@ SILENCE_SECONDS = 20
 
 class Unavailable(Exception):
     """A mirror, or every mirror, did not give the file."""
+
+
+class _Busy(Unavailable):
+    """A mirror answered that it may give the file later."""
+
+    def __init__(self, response: "httpx.Response") -> None:
+        super().__init__(f"HTTP {response.status_code} {response.reason_phrase}")
+        self.headers = response.headers
 
 
 def addresses(package: Package) -> list[str]:
@@ -68,6 +77,7 @@ def _fetch_from(url: str, package: Package, partial: Path) -> None:
 def _transfer_while_gaining(url: str, package: Package, partial: Path) -> None:
     import httpx
 
+    refusals = 0
     while True:
         before = _size(partial)
         try:
@@ -75,12 +85,27 @@ def _transfer_while_gaining(url: str, package: Package, partial: Path) -> None:
             cause = "the connection closed early"
             if _size(partial) in {0, *(copy.size for copy in package.copies)}:
                 return
+        except _Busy as busy:
+            refusals += 1
+            _wait(url, busy, refusals)
+            continue
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = str(error) or type(error).__name__
         except (ImportError, ValueError) as error:  # How httpx refuses a proxy that it cannot use.
             raise Unavailable(str(error)) from error
         if _size(partial) <= before:
             raise Unavailable(cause)
+        refusals = 0
+
+
+def _wait(url: str, busy: _Busy, refusals: int) -> None:
+    seconds = network.seconds_to_wait(busy.headers, refusals)
+    if refusals > network.RETRIES:
+        raise Unavailable(f"{busy}, {refusals} times")
+    if seconds > network.LONGEST_WAIT_SECONDS:
+        raise Unavailable(f"{busy}; it asks for a wait of {seconds / 60:,.0f} minutes")
+    log.warning("%s answered %s; trying again in %.0f s", url, busy, seconds)
+    time.sleep(seconds)
 
 
 def _transfer(url: str, package: Package, partial: Path) -> None:
@@ -90,9 +115,12 @@ def _transfer(url: str, package: Package, partial: Path) -> None:
     headers = {"User-Agent": f"pcclass/{__version__}", "Accept-Encoding": "identity"}
     if start:
         headers["Range"] = f"bytes={start}-"
-    with httpx.stream(
-        "GET", url, headers=headers, follow_redirects=True, timeout=SILENCE_SECONDS
-    ) as response:
+    with (
+        httpx.Client(transport=network.proxy_transport(httpx), timeout=SILENCE_SECONDS) as client,
+        client.stream("GET", url, headers=headers, follow_redirects=True) as response,
+    ):
+        if response.status_code in network.BUSY_STATUSES:
+            raise _Busy(response)
         if start and response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
             partial.unlink()
             return
@@ -101,6 +129,7 @@ def _transfer(url: str, package: Package, partial: Path) -> None:
         total = _announced_size(response, start, package)
         require_space(partial.parent, total - _size(partial), f"downloading {package.name}")
         with (
+            errors_naming(partial),
             partial.open("ab" if start else "wb") as file,
             progress.task(f"Downloading {package.name}", total, "bytes") as task,
         ):

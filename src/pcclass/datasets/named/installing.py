@@ -11,12 +11,12 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from pcclass.datasets.layouts.folders import walk
 from pcclass.datasets.named.catalogue import DATASETS, NamedDataset, Package, named
 from pcclass.datasets.named.fetching import Unavailable, fetch
-from pcclass.datasets.named.layouts import expected_files, list_benchmark, needed_files
+from pcclass.datasets.named.layouts import ModelNetMeshes
 from pcclass.datasets.named.unpacking import copy_members, open_members
 from pcclass.errors import DatasetError
+from pcclass.io.walking import walk
 from pcclass.runtime.files import StrPath, atomic_path, data_dir, locked, readable_size
 
 log = logging.getLogger(__name__)
@@ -56,33 +56,40 @@ def _given_files(source: Path) -> list[Path]:
 def _download(dataset: NamedDataset) -> None:
     downloads = data_dir() / "downloads"
     log.info("Terms: %s", dataset.terms)
-    for route in dataset.routes:
-        log.info("Fetching %s (%s)", dataset.name, _route_size(route))
-        try:
-            files = [fetch(package, downloads) for package in route]
-        except Unavailable as failure:
-            cause = str(failure)
-            continue
-        _install(dataset, files)
-        for other in DATASETS.values():  # Nobody wants to fetch 13 GB again for another variant.
-            if route in other.routes and not _folder(other).exists():
-                _install(other, files)
-        for package in (package for tried in dataset.routes for package in tried):
-            for leftover in downloads.glob(f"{package.name}*"):
-                leftover.unlink()
-        return
+    log.info("Fetching %s (%s)", dataset.name, _size_of(dataset.packages))
+    try:
+        files = [fetch(package, downloads) for package in dataset.packages]
+    except Unavailable as failure:
+        raise DatasetError(
+            f"could not download {dataset.name} ({failure}). {_other_ways(dataset)}"
+        ) from None
+    _install(dataset, files)
+    for other in DATASETS.values():  # Nobody wants to fetch 13 GB again for another variant.
+        if dataset.packages in (other.packages, (other.also_in,)) and not _folder(other).exists():
+            _install(other, files)
+    for package in dataset.packages:
+        for leftover in downloads.glob(f"{package.name}*"):
+            leftover.unlink()
 
-    route = dataset.routes[0]
-    wanted = " and ".join(" or ".join(copy.url for copy in package.copies) for package in route)
-    raise DatasetError(
-        f"could not download {dataset.name} ({cause}). Try again later, or fetch {wanted} "
-        f"({_route_size(route)}) yourself and run: pcclass download {dataset.name} --from "
-        + (route[0].name if len(route) == 1 else "THEIR_FOLDER")
+
+def _other_ways(dataset: NamedDataset) -> str:
+    packages = dataset.packages
+    urls = " and ".join(" or ".join(copy.url for copy in package.copies) for package in packages)
+    given = "THEIR_FOLDER" if packages[1:] else packages[0].name
+    advice = (
+        f"Try again later, or fetch {urls} ({_size_of(packages)}) yourself and run: "
+        f"pcclass download {dataset.name} --from {given}"
     )
+    if larger := next((d for d in DATASETS.values() if d.packages == (dataset.also_in,)), None):
+        advice += (
+            f". A {_size_of(larger.packages)} archive holds it too: "
+            f"pcclass download {larger.name} --accept-terms"
+        )
+    return advice
 
 
-def _route_size(route: Sequence[Package]) -> str:
-    return readable_size(sum(package.copies[0].size for package in route))
+def _size_of(packages: Sequence[Package]) -> str:
+    return readable_size(sum(package.copies[0].size for package in packages))
 
 
 def _install(dataset: NamedDataset, sources: Sequence[Path]) -> None:
@@ -115,20 +122,21 @@ def _choose(
     dataset: NamedDataset, names: list[PurePosixPath], source: Path
 ) -> dict[str, PurePosixPath]:
     chosen: dict[str, PurePosixPath] = {}
-    for name, kept in needed_files(dataset, names).items():
+    for name, kept in dataset.layout.needed(names).items():
         if chosen.setdefault(kept, name) != name:
             raise DatasetError(f"{source} has both {chosen[kept]} and {name}; give one copy")
     if not chosen:
-        raise DatasetError(f"{source} is not {dataset.name}, which has {expected_files(dataset)}")
+        raise DatasetError(f"{source} is not {dataset.name}, which has {dataset.layout.content}")
     return chosen
 
 
 def _check(dataset: NamedDataset, folder: Path) -> None:
-    listing = list_benchmark(dataset, folder)
+    listing = dataset.listing(folder)
     for other in DATASETS.values():
         if listing.classes == other.classes != dataset.classes:
             raise DatasetError(f"its classes are those of {other.name}, not {dataset.name}")
-    if dataset.layout != "modelnet-mesh":  # Meshes take minutes, and are judged one by one later.
+    # Meshes take minutes, and are judged one by one later.
+    if not isinstance(dataset.layout, ModelNetMeshes):
         for file in listing.files:
             deque(listing.read(file.path, 1), maxlen=0)
 

@@ -10,11 +10,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple, cast
 
-from pcclass.datasets.layouts.folders import walk
 from pcclass.errors import DatasetError
-from pcclass.io.walking import is_hidden
+from pcclass.io.walking import is_hidden, walk
 from pcclass.runtime import progress
-from pcclass.runtime.files import BLOCK_BYTES, require_space
+from pcclass.runtime.files import BLOCK_BYTES, errors_naming, require_space
 
 
 class Member(NamedTuple):
@@ -51,7 +50,11 @@ def copy_members(members: Mapping[str, Member], folder: Path) -> None:
     with progress.task("Unpacking", total, "bytes") as task:
         for name, member in members.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with member.open() as source, (folder / name).open("wb") as target:
+            with (
+                errors_naming(folder / name),
+                member.open() as source,
+                (folder / name).open("wb") as target,
+            ):
                 while block := source.read(BLOCK_BYTES):
                     target.write(block)
                     task.advance(len(block))
