@@ -7,6 +7,7 @@ import numpy as np
 from pcclass.models.scoring import Scores, log_softmax
 
 DEFAULT_THRESHOLD = 0.01
+_THRESHOLD_FOR_FEW = 0.1
 _MOST_KNOTS = 200
 _MOST_FITTED = 20_000
 
@@ -34,6 +35,14 @@ class Calibration:
         margin = max(knots[-1] - knots[0], 1e-3)
         extended = (knots[0] - margin, *knots, knots[-1] + margin)
         return np.interp(familiarity, extended, np.linspace(0, 1, len(extended)))
+
+
+def threshold_for(count: int) -> float:
+    """The share of known objects to give up as `unknown`, for a model of `count` examples.
+
+    The least familiar of a few examples is as odd as most strangers, so a line below it stops none.
+    """
+    return float(np.clip(5 / max(count, 1), DEFAULT_THRESHOLD, _THRESHOLD_FOR_FEW))
 
 
 def fit_calibration(
