@@ -29,7 +29,7 @@ def settle(path):
 def load(monkeypatch):
     """Loads a dataset, and also gives the names of the files that had to be read."""
     read, read_clouds = [], io.read_clouds
-    monkeypatch.setattr(io, "read_clouds", lambda p, n: read.append(p) or read_clouds(p, n))
+    monkeypatch.setattr(io, "read_clouds", lambda p, n, **_: read.append(p) or read_clouds(p, n))
 
     def load(folder):
         read.clear()

@@ -280,7 +280,11 @@ def _ends_in_attribute(first: _Column, second: _Column, third: _Column, last: _C
 
 
 def _form_grid(x: _Column, y: _Column) -> bool:
-    return 4 * max(len(x.levels), len(y.levels)) <= len(x.values) and not _repeated_share(x, y)
+    """Whether x and y take each place of a grid of square cells at most once."""
+    if not all(1 < len(axis.levels) <= len(x.values) / 4 for axis in (x, y)):
+        return False
+    x_step, y_step = (np.diff(axis.levels).min() for axis in (x, y))
+    return math.isclose(x_step, y_step, rel_tol=0.05) and not _repeated_share(x, y)
 
 
 def _repeated_share(*columns: _Column) -> float:
