@@ -51,7 +51,7 @@ def own_frames(clouds: Sequence[np.ndarray]) -> np.ndarray:
     frames = candidates[np.arange(len(clouds)), fit.argmax(axis=1)]
     frames, _ = _align(frames, directions, weights, _POLISH_STEPS)
     return np.stack(
-        [frame @ _settle_axes(frame.T @ c) for frame, c in zip(frames, clouds, strict=True)]
+        [frame @ settle_axes(frame.T @ c) for frame, c in zip(frames, clouds, strict=True)]
     )
 
 
@@ -62,7 +62,7 @@ def extent_and_skew(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(variance), (squares * points).mean(axis=-2) / (variance + 1e-3) ** 1.5
 
 
-def _settle_axes(cloud: np.ndarray) -> np.ndarray:
+def settle_axes(cloud: np.ndarray) -> np.ndarray:
     """The (3, 3) cube rotation that orders a centred (3, n) cloud's axes by extent and skew."""
     extent, skew = extent_and_skew(cloud.T)
     turn = np.diag(np.where(skew < 0, -1.0, 1.0))[:, np.argsort(-extent)]
