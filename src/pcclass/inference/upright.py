@@ -54,10 +54,16 @@ def find_pose(
     clouds: Sequence[np.ndarray],
     info: ModelInfo,
     score: Callable[[Sequence[np.ndarray]], Scores],
-    standing: bool = False,
+    up: str | None = None,
 ) -> Posed:
-    """Pose (n, 3) clouds for the model of `info` and `score`. `standing` ones turn only about y."""
-    turns, odds = _likely_turns(clouds, info.training.get("facing", _UNKNOWN_FACING), standing)
+    """Pose (n, 3) clouds for the model of `info` and `score`.
+
+    If the user gave `up`, the clouds have been stood on the y axis, and only turn about it.
+    """
+    if up == "y" and "facing" not in info.training:  # Models stored before the record did so.
+        return Posed(list(clouds), score(clouds))
+    facing = info.training.get("facing", _UNKNOWN_FACING)
+    turns, odds = _likely_turns(clouds, facing, standing=up is not None)
 
     def doubt(scores: Scores) -> np.ndarray:
         ranks = info.calibration.rank(scores.familiarity).clip(*_FAMILIARITY_RANGE)
