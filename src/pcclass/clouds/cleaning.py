@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pcclass.clouds.cloud import Cloud, join
-from pcclass.clouds.thinning import even_rows
+from pcclass.clouds.thinning import even_rows, without_crowding
 from pcclass.errors import ReadError
 from pcclass.runtime import limits
 
@@ -29,6 +29,8 @@ def clean_blocks(blocks: Iterable[Cloud], count: int) -> Cloud:
     Rows that are not finite and a few far strays are dropped.
     """
     cloud = without_strays(_distinct_pool(_finite(blocks), max(POOL, 4 * count)))
+    if (rows := without_crowding(cloud.points.T)) is not None:
+        cloud = without_strays(cloud.take(rows))
     if len(cloud.points) > LINKED_POINTS:
         wanted = with_spares(max(count, 1024))
         if len(cloud.points) > wanted:

@@ -13,6 +13,13 @@ _FILLED = 8
 _FLAT = 0.1
 _TOLERATED, _TOLERATED_BY_CHANCE = 0.1, 9
 
+# A patch crowds out the rest if it is this many times denser, and leaves it under this share.
+_CROWDED, _SPARSE_SHARE = 10, 0.1
+_FEWEST_CROWDED, _FEWEST_SPARSE = 2048, 128
+_PROBES, _NEIGHBOURS = 512, 4096
+_BEYOND_SHARE = 0.7
+_SURFACE_DIMENSION = 2.45  # Thin walls measure a little over 2, and noise a little under 3.
+
 
 def even_rows(columns: np.ndarray, count: int) -> np.ndarray:
     """The indices of `count` of the (3, n) distinct points. Each prefix is a fair sample too."""
@@ -20,10 +27,7 @@ def even_rows(columns: np.ndarray, count: int) -> np.ndarray:
     offsets = columns - columns.mean(axis=1, keepdims=True)
     squares = np.einsum("in,in->n", offsets, offsets)
     outwards = _order_by_radius(offsets, squares)
-    # Rank by radius says nothing about direction, so it serves as a random number.
-    steps = np.arange(1, total + 1) * _GOLDEN
-    lots = np.empty(total)
-    lots[outwards] = steps - np.floor(steps)
+    lots = _lots(outwards)
     radii = np.sqrt(squares[outwards])
     # Scattered noise would stretch the grids.
     inner = outwards[: np.searchsorted(radii, 1.5 * radii[int(0.98 * total)], "right")]
@@ -31,6 +35,65 @@ def even_rows(columns: np.ndarray, count: int) -> np.ndarray:
     lots[inner] *= weights.mean() / weights
     chosen = np.argpartition(lots, count - 1)[:count]
     return chosen[np.argsort(lots[chosen])]
+
+
+def without_crowding(columns: np.ndarray) -> np.ndarray | None:
+    """The indices of the (3, n) points, less the surplus of a patch that holds nearly all of them.
+
+    Beside such a patch the rest of the object would pass for noise, here and among the strays.
+    It is told from noise by lying on a surface. None means that there is no such patch.
+    """
+    if columns.shape[1] < _FEWEST_CROWDED or not _may_be_crowded(columns):
+        return None
+    offsets = columns - columns.mean(axis=1, keepdims=True)
+    squares = np.einsum("in,in->n", offsets, offsets)
+    aligned = np.linalg.eigh(offsets @ offsets.T)[1].T @ offsets / np.sqrt(squares.max())
+    areas = _areas(aligned, only_flat=False, coarsest=_REGIONS / 2)
+    areas[areas == 0] = areas.max()
+    is_sparse = areas > _CROWDED * np.median(areas)
+    if not _FEWEST_SPARSE <= is_sparse.sum() < _SPARSE_SHARE * len(areas):
+        return None
+    lots = _lots(_order_by_radius(offsets, squares))
+    by_lot = np.argsort(lots)
+    rest, patch = (by_lot[is_sparse[by_lot] == side][:_NEIGHBOURS] for side in (True, False))
+    if not _is_a_surface(aligned[:, rest], aligned[:, patch]):
+        return None
+    # The large cells of sparse parts take in both sides of a wall, and so halve their area.
+    return np.flatnonzero(is_sparse | (lots * 2 * np.median(areas[is_sparse]) < areas))
+
+
+def _may_be_crowded(columns: np.ndarray) -> bool:
+    """A quick look, which spares most clouds the rest: whether many cells are nearly empty."""
+    some = columns[:, :: columns.shape[1] // 16_384 + 1]
+    low = some.min(axis=1, keepdims=True)
+    scale = 2 / ((some.max(axis=1, keepdims=True) - low).max() or 1)
+    population = np.bincount(_cells((some - low) * scale - 1, _REGIONS))
+    population = population[population > 0]
+    typical = population @ population / some.shape[1]
+    return np.count_nonzero(population < typical / _CROWDED) > len(population) / 3
+
+
+def _is_a_surface(rest: np.ndarray, patch: np.ndarray) -> bool:
+    """Whether the (3, n) `rest` reaches beyond the patch, and has two dimensions there."""
+    probes = rest[:, :_PROBES]
+
+    def squares(points: np.ndarray) -> np.ndarray:
+        return (probes**2).sum(axis=0)[:, None] - 2 * probes.T @ points + (points**2).sum(axis=0)
+
+    near, far = np.partition(squares(rest), [4, 16], axis=1)[:, [4, 16]].T.clip(1e-14)
+    beyond = squares(patch).min(axis=1) > far  # A halo of noise hugs the patch.
+    if beyond.mean() < _BEYOND_SHARE:
+        return False
+    # Four times the neighbours need four times the squared distance on a surface, less in a volume.
+    return bool(2 * np.log(4) < _SURFACE_DIMENSION * np.log(far / near)[beyond].mean())
+
+
+def _lots(outwards: np.ndarray) -> np.ndarray:
+    """A number from 0 to 1 a point. Rank by radius says nothing of direction, so is as random."""
+    steps = np.arange(1, len(outwards) + 1) * _GOLDEN
+    lots = np.empty(len(outwards))
+    lots[outwards] = steps - np.floor(steps)
+    return lots
 
 
 def _order_by_radius(offsets: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -59,13 +122,13 @@ def _unevenness(points: np.ndarray, areas: np.ndarray) -> float:
     return float(np.clip((surplus / max(known.sum(), 1) - tolerated) / _TOLERATED, 0, 1))
 
 
-def _areas(points: np.ndarray, only_flat: bool) -> np.ndarray:
+def _areas(points: np.ndarray, only_flat: bool, coarsest: float | None = None) -> np.ndarray:
     """How much surface each point stands for, on average 1, by the smallest filled cell round it.
 
     It is 0 for a point that may be noise, whose sparseness would otherwise favour it.
     """
     areas = np.zeros(points.shape[1])
-    half = coarsest = max(_REGIONS, (len(areas) / _COARSEST) ** (1 / 3))
+    half = coarsest = coarsest or max(_REGIONS, (len(areas) / _COARSEST) ** (1 / 3))
     while half <= _FINEST:
         cells = _cells(points, half)
         population = np.bincount(cells)[cells]

@@ -1,9 +1,12 @@
-"""From the fields that a file names to a cloud's attributes: colour, normal and intensity."""
+"""From the fields that a file names to coordinates, and to colour, normal and intensity."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+
+from pcclass.errors import ReadError
+from pcclass.io.columns import Columns, named_columns
 
 # Each spelling is three fields or one, named in lower case and without separators.
 _COLOURS = (
@@ -15,11 +18,21 @@ _COLOURS = (
     *([name] for name in ("colour", "colours", "color", "colors", "rgb", "rgba")),
 )
 _NORMALS = (
-    *([prefix + axis for axis in "xyz"] for prefix in ("n", "normal", "normals", "nornormal")),
+    *([prefix + axis for axis in "xyz"] for prefix in ("n", "normal", "normals")),
     ["normal"],
     ["normals"],
 )
 _INTENSITIES = (["intensity"], ["intensities"], ["scalarintensity"])
+
+
+def axes_among(names: Sequence[str]) -> Columns:
+    """Which fields are x, y and z, or else have names such as longitude or easting."""
+    folded = [name.lower() for name in names]
+    if set(folded) >= set("xyz"):
+        return Columns(tuple(map(folded.index, "xyz")))
+    if names and (columns := named_columns(names)):
+        return columns
+    raise ReadError("the data are not three-dimensional points: no fields are named x, y and z")
 
 
 def attributes_of(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -34,6 +47,8 @@ def attributes_of(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         attributes["colour"] = unit_colours(colour[:, :3])
     elif (packed := _take(rest, (["rgb"], ["rgba"]), 1)) is not None:
         attributes["colour"] = _unpacked(packed)
+    if "colour" in attributes and not attributes["colour"].any():
+        del attributes["colour"]  # Scanners without a camera leave the fields at zero.
     if (normal := _take(rest, _NORMALS, 3)) is not None:
         attributes["normal"] = normal[:, :3].astype(np.float32)
     if (intensity := _take(rest, _INTENSITIES, 1)) is not None:
@@ -80,3 +95,9 @@ def _unpacked(packed: np.ndarray) -> np.ndarray:
     if packed.dtype == np.float32 or (packed.dtype.kind == "f" and (packed % 1).any()):
         packed = packed.astype(np.float32).view(np.uint32)
     return unit_colours((packed.astype(np.int64)[:, None] >> [16, 8, 0]) & 255)
+
+
+def as_declared(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Numbers that were read from text, in the type that their header gives if they fit it."""
+    cast = values.astype(dtype)
+    return cast if dtype.kind == "f" or (cast == values).all() else values

@@ -125,7 +125,9 @@ def mesh_or_points(
             return Points(map(cloud.take, in_blocks(np.flatnonzero(loose))))
     if fields:
         by_vertex = {name: Indexed(values) for name, values in attributes_of(fields).items()}
-        faces = [_with_vertex_attributes(block, by_vertex) for block in faces]
+        colours = by_vertex["colour"].values if "colour" in by_vertex else np.empty(0)
+        varied = bool((colours != colours[:1]).any())
+        faces = [_with_vertex_attributes(block, by_vertex, varied) for block in faces]
     return Surface(triangles(cloud.points, faces))
 
 
@@ -134,15 +136,20 @@ def _outnumber(loose_points: int, faces: int) -> bool:
     return not faces or loose_points >= max(_LOOSE_POINTS, _LOOSE_POINTS_A_FACE * faces)
 
 
-def _with_vertex_attributes(faces: Polygons, attributes: dict[str, Indexed]) -> Polygons:
+def _with_vertex_attributes(
+    faces: Polygons, attributes: dict[str, Indexed], varied: bool
+) -> Polygons:
     paint = faces.paint or Paint()
     fields = {name: v for name, v in attributes.items() if name not in ("colour", "normal")}
     paint = paint._replace(fields=fields | (paint.fields or {}))
-    if paint.colours is None and "colour" in attributes:
-        # Programs that save vertex colours save a default material too, which is not to dim them.
-        materials = [material._replace(colour=None) for material in paint.materials]
-        if all(material.texture is None for material in materials):
-            paint = paint._replace(colours=attributes["colour"], materials=materials)
+    # Programs save a default in each place that can hold a colour, so one place must win: a
+    # texture, then vertex colours that vary, then the faces' own.
+    is_bare = paint.colours is None and all(m.colour is None for m in paint.materials)
+    is_textured = any(material.texture is not None for material in paint.materials)
+    if "colour" in attributes and not is_textured and (varied or is_bare):
+        paint = paint._replace(
+            colours=attributes["colour"], materials=[Material()], material_of=None
+        )
     return faces._replace(paint=paint)
 
 

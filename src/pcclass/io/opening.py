@@ -1,4 +1,4 @@
-"""Opening a path or a stream as a seekable, decompressed file of known size."""
+"""Opening a path or a stream as a seekable, decompressed file of known size, or as a ZIP."""
 
 import gzip
 import io
@@ -21,6 +21,8 @@ from pcclass.runtime.files import StrPath
 GZIP_MAGIC = b"\x1f\x8b\x08"
 _PROGRESS_BYTES = 32 << 20
 _TRAILER_BYTES = 16
+_ENCRYPTED = 1
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class OpenFile:
     folder: Path | None
     columns: str | None = None  # The user's names for a table's columns.
     attributes: bool = False  # Whether colours and other fields are wanted.
+    every_point: bool = False  # Whether points that the file classes as noise are wanted.
     name: str = ""  # Its name in `folder`.
 
     @property
@@ -122,8 +125,8 @@ def _gunzip(packed: IO[bytes], target: IO[bytes]) -> IO[bytes]:
             return _copy(read, target)
         except EOFError:
             raise ReadError("the file is cut short: its gzip stream ends early") from None
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise ReadError(f"the gzip stream is damaged: {error}") from None
+        except (gzip.BadGzipFile, zlib.error):
+            raise ReadError("the gzip stream is damaged, or other data follow it") from None
 
 
 def open_archive(source: OpenFile) -> zipfile.ZipFile:
@@ -132,6 +135,10 @@ def open_archive(source: OpenFile) -> zipfile.ZipFile:
         archive = zipfile.ZipFile(source.file)
     except zipfile.BadZipFile:
         raise ReadError("the file is cut short or of another format: it is no whole ZIP") from None
+    if any(member.flag_bits & _ENCRYPTED for member in archive.infolist()):
+        raise ReadError("the file is encrypted; save it without a password")
+    if any(member.compress_type not in _ZIP_METHODS for member in archive.infolist()):
+        raise ReadError("the file's ZIP compression is not supported; pack it again with deflate")
     # zipfile never gives more than a member's stated size, so the statement can be trusted.
     limits.check_expansion(sum(member.file_size for member in archive.infolist()), source.size)
     return archive

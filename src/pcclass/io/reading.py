@@ -30,6 +30,7 @@ from pcclass.runtime.files import StrPath
 Object = TypeVar("Object")
 
 DENSE_SAMPLES = 100_000
+_ENDED_EARLY = "truncated file|EOF: reading|failed to fill whole buffer"  # HDF5, NumPy and LAZ.
 
 
 def read_clouds(
@@ -48,7 +49,7 @@ def read_clouds(
     """
     _check_count(count)
     cloud_of = partial(_cloud_of, count=count, seed=seed, attributes=attributes)
-    yield from _read(source, cloud_of, format, columns, attributes)
+    yield from _read(source, cloud_of, format, columns, attributes=attributes)
 
 
 def read_objects(
@@ -63,7 +64,7 @@ def read_objects(
     A mesh of over `limits.HELD_TRIANGLES` gives a cloud of `count` coloured samples instead.
     """
     _check_count(count)
-    yield from _read(source, partial(_object_of, count=count), format, columns, True)
+    yield from _read(source, partial(_object_of, count=count), format, columns, attributes=True)
 
 
 def read_cloud(
@@ -83,7 +84,8 @@ def read_cloud(
     """
     _check_count(count)
     cloud_of = partial(_cloud_of, count=count, seed=seed, attributes=True)
-    return _chosen(_read(path, cloud_of, format, columns, True), index)
+    clouds = _read(path, cloud_of, format, columns, attributes=True, every_point=count is None)
+    return _chosen(clouds, index)
 
 
 def read_points(
@@ -138,7 +140,9 @@ def _read(
     convert: Callable[[Shape], Object],
     format: str | None,
     columns: str | None,
+    *,
     attributes: bool,
+    every_point: bool = False,
 ) -> Iterator[Object]:
     """What `convert` makes of each shape in the file."""
     if columns is not None:
@@ -149,7 +153,7 @@ def _read(
     with _plain_errors(), open_file(source) as opened:
         reader = formats.choose_reader(opened.peek(formats.HEAD_BYTES), spelt)
         shapes = import_module(f"pcclass.io.formats.{reader}").read(
-            replace(opened, columns=columns, attributes=attributes)
+            replace(opened, columns=columns, attributes=attributes, every_point=every_point)
         )
         while shape := _next_shape(shapes):
             try:
@@ -211,17 +215,25 @@ def _object_of(shape: Shape, count: int) -> Mesh | Cloud:
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
+    """Turn the errors of every type that the libraries behind the readers raise into one line."""
     try:
         yield
     except (PcclassError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    except MemoryError as error:
-        raise ReadError("there is not enough memory to read the file") from error
     except BaseException as error:  # A panic in Rust code is not an Exception.
-        if isinstance(error, OSError) and error.errno:
-            raise ReadError(os.strerror(error.errno).lower()) from error
-        if isinstance(error, OSError) and re.search("plugin|filter.*not registered", str(error)):
-            raise ReadError("the HDF5 data need a plugin; save them with gzip or lzf") from error
-        # The libraries behind the readers raise errors of every type on a damaged file.
-        detail = " ".join(f"{type(error).__name__}: {error}".split())[:160]
-        raise ReadError(f"the file is damaged or cut short ({detail})") from error
+        raise ReadError(_cause(error)) from error
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to read the file"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    if isinstance(error, OSError) and re.search("plugin|filter.*not registered", str(error)):
+        return "the HDF5 data need a plugin; save them with gzip or lzf"
+    if isinstance(error, EOFError) or re.search(_ENDED_EARLY, str(error)):
+        return "the file is cut short"
+    if re.search("(?i)bad CRC|checksum|while decompressing", str(error)):
+        return "the file is damaged: its data fail their own check"
+    # Nothing shows whether the fault is the file's or the reader's.
+    return "the file uses a part of its format that is not supported, or does not follow the format"

@@ -25,7 +25,7 @@ FEWEST_POINTS = 16
 BLOCK_ROWS = 1 << 16
 BLOCK_BYTES = 1 << 20
 
-MORE_THAN_COUNTED = "the file is damaged: it holds more data than its header counts"
+MORE_THAN_COUNTED = "the file holds more data than its header counts"
 
 
 def check(amount: int, limit: int, what: str) -> None:

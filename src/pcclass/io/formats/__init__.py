@@ -41,7 +41,12 @@ _ADVICE = {
         ("fbx", "blend", "3ds", "max", "ma", "mb", "c4d", "skp", "wrl", "x3d", "abc", "drc"),
         _CONVERT_MESH,
     ),
-    **dict.fromkeys(("usd", "usda", "usdc", "usdz"), _CONVERT_MESH),
+    **dict.fromkeys(
+        ("usd", "usda", "usdc", "usdz", "x3db", "x3dv", "x3dz", "vrml", "amf", "vox", "lwo", "u3d"),
+        _CONVERT_MESH,
+    ),
+    **dict.fromkeys(("splat", "ksplat", "spz", "sog"), "convert the splats to PLY"),
+    **dict.fromkeys(("zae", "kmz"), "unpack it, and give the .dae inside"),
     **dict.fromkeys(
         ("step", "stp", "iges", "igs", "3dm", "dwg", "dxf", "sldprt", "f3d", "fcstd", "ifc"),
         _CONVERT_CAD,
@@ -59,7 +64,8 @@ _IMPOSTORS = {
     rb"(\.\./)*(\.git|/?annex)/(annex/)?objects/": (
         "this is a git-annex pointer; the real file was not downloaded (run `git annex get`)"
     ),
-    rb"(?is)\s*(<\?xml.*?>\s*)?(<!--.*?-->\s*)?<(!doctype html|html|head|body|error)\b"
+    rb"(?is)\s*(<\?xml[^>]*>\s*)?(<!--((?!-->).)*-->\s*)?"
+    rb"<(!doctype html|html|head|body|error)\b"
     rb'|\s*(HTTP/\d|\{\s*"(error|message|detail)"|[45]\d\d:? [a-z ]+\s*$|not found\s*$)': (
         "this is a web page or server reply, not 3D data"
     ),
@@ -69,6 +75,18 @@ _IMPOSTORS = {
     rb"%PDF-": "this is a PDF document, not 3D data",
     rb"\0\x05\x16\x07\0\x02": "this is a macOS metadata file, not 3D data",
     rb"Kaydara FBX|; FBX \d": f"the FBX format is not supported; {_CONVERT_MESH}",
+    **{
+        signature: f"the {name} format is not supported; {advice}"
+        for name, signature, advice in (
+            ("X3D", rb"(?s)\s*(<[?!][^>]*>\s*)*<(!DOCTYPE )?X3D\b|#X3D V", _CONVERT_MESH),
+            ("AMF", rb"(?s)\s*(<[?!][^>]*>\s*)*<amf\b", _CONVERT_MESH),
+            ("VRML", rb"#VRML V", _CONVERT_MESH),
+            ("USD", rb"#usda \d|PXR-USDC", _CONVERT_MESH),
+            ("Draco", rb"DRACO[\x01\x02]", _CONVERT_MESH),
+            ("Rhino", rb"3D Geometry File Format", _CONVERT_CAD),
+            ("VTK", rb"# vtk DataFile|\s*(<[?!][^>]*>\s*)*<VTKFile", _CONVERT_SCAN),
+        )
+    },
     rb"BLENDER[-_\d]": f"Blender projects are not supported; {_CONVERT_MESH}",
     rb"ISO-10303-21": f"the STEP format is not supported; {_CONVERT_CAD}",
     rb"CCB2": f"CloudCompare's own format is not supported; {_CONVERT_SCAN}",

@@ -128,8 +128,8 @@ class Asset:
         paths = [(self._folder / spelt).resolve() for spelt in (name, uri)]
         if not all(path.is_relative_to(self._folder.resolve()) for path in paths):
             raise ReadError(f"the buffer {name} lies outside the file's folder, and is not read")
-        for path in paths:
-            if path.is_file():
+        for path in *paths, Folder(self._folder).find(name):
+            if path and path.is_file():
                 limits.check(path.stat().st_size, limits.LOADED_BYTES, "bytes in a buffer")
                 return path.read_bytes()
         raise ReadError(f"the buffer file {name} is missing")

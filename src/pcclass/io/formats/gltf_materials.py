@@ -101,4 +101,6 @@ def _vertex_colours(attributes: dict[str, np.ndarray]) -> np.ndarray | None:
     colours = attributes["COLOR_0"][:, :3].reshape(len(attributes["POSITION"]), 3)
     if colours.dtype.kind != "f":  # Its accessor fails to say that it is normalised.
         colours = colours / np.iinfo(colours.dtype).max
-    return colours
+    # Artists also paint masks there for their own shaders: black, with a few whites or greys.
+    is_mask = not np.ptp(colours, axis=1).any() and (colours[:, 0] == 0).mean() > 0.5
+    return None if is_mask else colours

@@ -2,33 +2,40 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
-from pcclass.clouds.cloud import Cloud
+from pcclass.clouds.cloud import GREY, Cloud, join
 from pcclass.errors import ReadError
+from pcclass.io.fields import unit_colours
 from pcclass.io.lines import LineReader, Lines, text_blocks
-from pcclass.io.meshes import Polygons, mesh_or_points, ranges
+from pcclass.io.meshes import Paint, Polygons, by_face, mesh_or_points, ranges
 from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
 from pcclass.runtime import limits
 
 # The keyword is optional, and ModelNet fuses it to the first count.
-_HEADER = re.compile(r"(?:(?:ST)?[CN]{0,2}OFF ?)?(\d+) (\d+)(?: (\d+))?", re.IGNORECASE)
+_HEADER = re.compile(r"((?:ST)?[CN]{0,2}OFF ?)?(\d+) (\d+)(?: (\d+))?", re.IGNORECASE)
 _FREE_FORM_BYTES = 16 << 20
 
 
 def read(source: OpenFile) -> Iterator[Shape]:
     """The faces, or the vertices of a file without faces."""
+    if re.search(rb"OFF[ \t]+BINARY", source.peek(80)):
+        raise ReadError("binary OFF is not supported; save it as text")
     reader = LineReader(source)
     try:
-        vertex_count, face_count, edge_count = _counts(reader)
+        keyword, vertex_count, face_count, edge_count = _header(reader)
         limits.check_promise(5 * vertex_count, source.size, f"{vertex_count:,} vertices")
-        vertices = (lines.columns([0, 1, 2]) for lines in reader.take(vertex_count, "vertices"))
-        shape: Shape = Points(map(Cloud, vertices))
+        extras = keyword if source.attributes else ""
+        vertices = (_vertices(lines, extras) for lines in reader.take(vertex_count, "vertices"))
+        shape: Shape = Points(vertices)
         if face_count:
-            faces = map(_faces, reader.take(face_count, "faces"))
-            shape = mesh_or_points(list(vertices), list(faces))
+            blocks = list(vertices)
+            faces = [_faces(lines, source.attributes) for lines in reader.take(face_count, "faces")]
+            fields = join(blocks).attributes if extras and blocks else {}
+            shape = mesh_or_points([block.points for block in blocks], faces, fields)
     except ReadError:
         if source.size > _FREE_FORM_BYTES or not (mesh := _free_form(source)):
             raise
@@ -59,17 +66,36 @@ def _free_form(source: OpenFile) -> Shape | None:
     return mesh_or_points([vertices.reshape(-1, 3)], [Polygons(corners, np.diff(heads) - 1)])
 
 
-def _counts(reader: LineReader) -> tuple[int, int, int]:
+def _header(reader: LineReader) -> tuple[str, int, int, int]:
+    """The keyword, and the counts of vertices, faces and edges."""
     words: list[str] = []
     for _ in range(2):
         if reader.peek():
             words += next(reader.take(1, "lines")).words(0)
         if found := _HEADER.fullmatch(" ".join(words)):
-            return int(found[1]), int(found[2]), int(found[3] or 0)
+            return (found[1] or "").upper(), int(found[2]), int(found[3]), int(found[4] or 0)
     raise ReadError("this is not a three-dimensional text OFF file: its header is not understood")
 
 
-def _faces(lines: Lines) -> Polygons:
+def _vertices(lines: Lines, keyword: str) -> Cloud:
+    """The vertices, with the normals and colours that an N and a C in the `keyword` announce."""
+    fields, start = {}, 3
+    for letter, name in ("N", "normal"), ("C", "colour"):
+        if letter in keyword:
+            with suppress(ReadError):
+                fields[name] = lines.columns(range(start, start + 3))
+            start += 3
+    return Cloud(lines.columns([0, 1, 2]), fields)
+
+
+def _faces(lines: Lines, with_colours: bool) -> Polygons:
     sizes = lines.integers(lines.first).clip(0)
     lines.require(sizes + 1)  # A colour may follow the corners.
-    return Polygons(lines.integers(ranges(lines.first + 1, sizes)), sizes)
+    faces = Polygons(lines.integers(ranges(lines.first + 1, sizes)), sizes)
+    with suppress(ReadError):
+        if with_colours and (coloured := lines.counts >= sizes + 4).any():
+            colours = np.full((len(sizes), 3), GREY, np.float32)
+            words = (lines.first + sizes)[coloured, None] + [1, 2, 3]
+            colours[coloured] = unit_colours(lines.numbers(words))
+            return faces._replace(paint=Paint(by_face(colours, faces)))
+    return faces

@@ -1,13 +1,14 @@
 """The Point Cloud Library's PCD."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from pcclass.clouds.cloud import Cloud
 from pcclass.errors import ReadError
-from pcclass.io.arrays import coordinates, no_coordinates
+from pcclass.io.fields import as_declared, axes_among
 from pcclass.io.lines import LineReader, read_header
 from pcclass.io.opening import OpenFile
 from pcclass.io.shapes import Points, Shape
@@ -15,60 +16,93 @@ from pcclass.runtime import limits
 from pcclass.runtime.extras import require
 from pcclass.runtime.limits import in_blocks
 
+_PADDING = "_"
 _LZF_EXPANSION = 88  # Its longest match, 264 bytes, takes three.
 
 
 def read(source: OpenFile) -> Iterator[Shape]:
-    """The fields x, y and z of every point."""
+    """Every point, with its other fields if they are wanted."""
     header = {key.upper(): values for key, *values in read_header(source, r"(?i:DATA)[ \t]+\w+")}
-    names = [name.lower() for name in header.get("FIELDS", header.get("COLUMNS", []))]
-    if not set(names) >= set("xyz"):
-        raise no_coordinates()
-    axes = [names.index(axis) for axis in "xyz"]
+    names = header.get("FIELDS", header.get("COLUMNS", []))
+    columns = axes_among(names)
     repeats = np.array(header.get("COUNT", [1] * len(names)), np.int64)
     grid = int(header.get("WIDTH", ["0"])[0]) * int(header.get("HEIGHT", ["1"])[0])
     count = int(header.get("POINTS", ["0"])[0]) or grid
     encoding = header["DATA"][0].lower()
     if count < 0 or repeats.min() < 0:
         raise ReadError("the file is damaged: its header holds a negative count")
+    types = _types(header, repeats)
+    others = [p for p in types if p not in columns.axes and names[p] != _PADDING and repeats[p]]
+    wanted = [*columns.axes, *(others if source.attributes else ())]
+
+    def points(blocks: Iterable[Sequence[np.ndarray]]) -> Points:
+        """From blocks that hold an array for each wanted field."""
+        spelt = [names[place] for place in wanted[3:]]
+        clouds = (Cloud(np.array(b[:3]).T, dict(zip(spelt, b[3:], strict=True))) for b in blocks)
+        return Points(columns.projected(clouds))
+
     if encoding == "ascii":
         reader = LineReader(source)
-        yield Points(map(Cloud, _text_rows(reader, count, names, repeats, axes)))
+        yield points(_text_rows(reader, count, names, repeats, wanted, types))
         reader.require_end()
         return
 
     sizes = np.array(header["SIZE"], np.int64) * repeats
-    types = [f"<{header['TYPE'][axis].lower()}{header['SIZE'][axis]}" for axis in axes]
+    formats = [types[place] for place in wanted]
     if encoding == "binary":
-        offsets = (np.cumsum(sizes) - sizes)[axes].tolist()
+        keys = list(map(str, wanted))
+        offsets = (np.cumsum(sizes) - sizes)[wanted].tolist()
         layout = np.dtype(
-            {"names": list("xyz"), "formats": types, "offsets": offsets, "itemsize": sizes.sum()}
+            {"names": keys, "formats": formats, "offsets": offsets, "itemsize": sizes.sum()}
         )
-        yield Points(map(Cloud, map(coordinates, source.records(layout, count, "points"))))
+        yield points([block[k] for k in keys] for block in source.records(layout, count, "points"))
         source.require_end()
     elif encoding in ("binary_compressed", "binaryscompressed"):  # pypcd4 can write either.
         data = _decompressed(source)
         if len(data) != count * sizes.sum():
-            sizes[np.array(names) == "_"] = 0  # PCL leaves padding out of compressed data.
+            sizes[np.array(names) == _PADDING] = 0  # PCL leaves padding out of compressed data.
         if len(data) != count * sizes.sum():
             raise ReadError("the file is damaged: its data do not match its header's fields")
-        offsets = (count * (np.cumsum(sizes) - sizes))[axes].tolist()
-        columns = [np.frombuffer(data, t, count, at) for t, at in zip(types, offsets, strict=True)]
-        yield Points(
-            Cloud(np.array(block).T) for block in zip(*map(in_blocks, columns), strict=True)
-        )
+        offsets = (count * (np.cumsum(sizes) - sizes))[wanted].tolist()
+        fields = [np.frombuffer(data, t, count, at) for t, at in zip(formats, offsets, strict=True)]
+        yield points(zip(*map(in_blocks, fields), strict=True))
     else:
         raise ReadError(f"the PCD encoding {encoding!r} is not supported")
 
 
+def _types(header: dict[str, list[str]], repeats: np.ndarray) -> dict[int, np.dtype]:
+    """The type of each field that has a known one."""
+    types = {}
+    for place, repeat in enumerate(repeats.tolist()):
+        with suppress(LookupError, TypeError, ValueError):
+            scalar = f"<{header['TYPE'][place].lower()}{header['SIZE'][place]}"
+            types[place] = np.dtype(scalar if repeat == 1 else (scalar, repeat))
+    return types
+
+
 def _text_rows(
-    reader: LineReader, count: int, names: list[str], repeats: np.ndarray, axes: list[int]
-) -> Iterator[np.ndarray]:
+    reader: LineReader,
+    count: int,
+    names: list[str],
+    repeats: np.ndarray,
+    wanted: list[int],
+    types: dict[int, np.dtype],
+) -> Iterator[list[np.ndarray]]:
     for lines in reader.take(count, "points"):
         if lines.counts[0] < repeats.sum():
-            repeats = np.where(np.array(names) == "_", 0, repeats)  # Padding is not printed.
+            repeats = np.where(np.array(names) == _PADDING, 0, repeats)  # It is not printed.
         lines.require(repeats.sum())
-        yield lines.columns((np.cumsum(repeats) - repeats)[axes].tolist())
+        starts = np.cumsum(repeats) - repeats
+        block = list(lines.columns(starts[wanted[:3]].tolist()).T)
+        for place in wanted[3:]:
+            values = np.zeros((len(lines), repeats[place]))
+            with suppress(ReadError):
+                values = lines.columns((starts[place] + np.arange(repeats[place])).tolist())
+            values, dtype = values.reshape(len(lines), *types[place].shape), types[place].base
+            if names[place] in ("rgb", "rgba") and values.max() >= 1 << 24 and values.min() >= 0:
+                dtype = np.dtype(np.uint32)  # Some releases print a float's bits as an integer.
+            block.append(as_declared(values, dtype))
+        yield block
 
 
 def _decompressed(source: OpenFile) -> bytes:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcclass.errors import ReadError
+from pcclass.io.fields import as_declared
 from pcclass.io.lines import LineReader, Lines
-from pcclass.io.meshes import Polygons, ranges
+from pcclass.io.meshes import ranges
 from pcclass.io.opening import OpenFile
 from pcclass.runtime import limits
 
@@ -16,7 +18,8 @@ from pcclass.runtime import limits
 class Property(NamedTuple):
     """A value of a row or, if it has a type for its `length`, a list."""
 
-    name: str
+    name: str  # In lower case.
+    spelt: str
     value: np.dtype
     length: np.dtype | None = None
 
@@ -29,9 +32,13 @@ class Element(NamedTuple):
     properties: list[Property]
 
     @property
-    def axes(self) -> list[Property]:
-        """The properties x, y and z."""
-        return [next(field for field in self.properties if field.name == axis) for axis in "xyz"]
+    def scalars(self) -> list[Property]:
+        """The properties that are not lists."""
+        return [field for field in self.properties if field.length is None]
+
+    def find(self, name: str) -> Property | None:
+        """The first property of this name."""
+        return next((field for field in self.properties if field.name == name), None)
 
 
 # For each property, where its values begin in each row, and how many a list has.
@@ -56,6 +63,52 @@ def _locate(
     return places, at
 
 
+class TextRows(NamedTuple):
+    """A block of a text file's rows."""
+
+    lines: Lines
+    places: Places
+
+    def numbers(self, field: Property) -> np.ndarray:
+        """The values (n,) of `field`, with all the precision that the file has."""
+        return self.lines.numbers(self.places[field][0])
+
+    def values(self, field: Property) -> np.ndarray:
+        """The values of `field` in its own type, a list's end to end. Unreadable ones are 0."""
+        starts, sizes = self.places[field]
+        words = starts if field.length is None else ranges(starts, sizes)
+        try:
+            return as_declared(self.lines.numbers(words), field.value)
+        except ReadError:
+            return self.lines.are(words, b"true").astype(field.value)
+
+    def indices(self, field: Property) -> np.ndarray:
+        """The whole numbers in the lists of `field`, end to end."""
+        return self.lines.integers(ranges(*self.places[field]))
+
+
+class BinaryRows(NamedTuple):
+    """A block of a binary file's rows, with the methods of `TextRows`."""
+
+    data: bytes
+    places: Places
+
+    def values(self, field: Property) -> np.ndarray:
+        at, sizes = self.places[field]
+        if field.length is not None:
+            at = np.repeat(at, sizes) + field.value.itemsize * ranges(np.zeros_like(at), sizes)
+        return _values(self.data, at, field.value).astype(field.value.newbyteorder("="), copy=False)
+
+    numbers = values
+
+    def indices(self, field: Property) -> np.ndarray:
+        corners = self.values(field)
+        return corners if field.value.kind == "i" else corners.astype(np.int64)
+
+
+Rows = TextRows | BinaryRows
+
+
 class TextBody:
     """A row on each line."""
 
@@ -63,25 +116,16 @@ class TextBody:
         self._reader = LineReader(source)
         self.require_end = self._reader.require_end
 
-    def coordinates(self, element: Element) -> Iterator[np.ndarray]:
-        """Blocks of (n, 3) points."""
-        for lines, places in self._rows(element):
-            yield np.array([lines.numbers(places[axis][0]) for axis in element.axes]).T
-
-    def lists(self, element: Element, field: Property) -> Iterator[Polygons]:
-        """The lists of `field`, in blocks."""
-        for lines, places in self._rows(element):
-            yield Polygons(lines.integers(ranges(*places[field])), places[field][1])
-
     def skip(self, element: Element) -> None:
         """Pass over the rows."""
         deque(self._reader.take(element.rows, f"{element.name} rows"), maxlen=0)
 
-    def _rows(self, element: Element) -> Iterator[tuple[Lines, Places]]:
+    def rows(self, element: Element) -> Iterator[Rows]:
+        """The rows, in blocks."""
         for lines in self._reader.take(element.rows, f"{element.name} rows"):
             places, ends = _locate(element, lines.first, lambda _: 1, partial(_word_lengths, lines))
             lines.require(ends - lines.first)
-            yield lines, places
+            yield TextRows(lines, places)
 
 
 def _word_lengths(lines: Lines, words: np.ndarray, _: np.dtype) -> np.ndarray:
@@ -96,24 +140,12 @@ class BinaryBody:
         self._source = source
         self.require_end = source.require_end
 
-    def coordinates(self, element: Element) -> Iterator[np.ndarray]:
-        """Blocks of (n, 3) points."""
-        for data, places in self._rows(element):
-            yield np.array([_values(data, places[axis][0], axis.value) for axis in element.axes]).T
-
-    def lists(self, element: Element, field: Property) -> Iterator[Polygons]:
-        """The lists of `field`, in blocks."""
-        for data, places in self._rows(element):
-            (starts, sizes), step = places[field], field.value.itemsize
-            at = np.repeat(starts, sizes) + step * ranges(np.zeros_like(starts), sizes)
-            corners = _values(data, at, field.value)
-            yield Polygons(corners if field.value.kind == "i" else corners.astype(np.int64), sizes)
-
     def skip(self, element: Element) -> None:
         """Pass over the rows."""
-        deque(self._rows(element), maxlen=0)
+        deque(self.rows(element), maxlen=0)
 
-    def _rows(self, element: Element) -> Iterator[tuple[bytes, Places]]:
+    def rows(self, element: Element) -> Iterator[Rows]:
+        """The rows, in blocks."""
         source, missing, what = self._source, element.rows, f"{element.rows:,} {element.name} rows"
         shortest = sum(
             (f.value if f.length is None else f.length).itemsize for f in element.properties
@@ -138,7 +170,7 @@ class BinaryBody:
                 places, ends = locate(_follow(locate(np.arange(len(data)))[1], missing))
             source.file.seek(int(ends[-1]), 1)
             missing, size = missing - len(ends), limits.BLOCK_BYTES
-            yield data, places
+            yield BinaryRows(data, places)
 
 
 def _values(data: bytes, at: np.ndarray, dtype: np.dtype) -> np.ndarray:

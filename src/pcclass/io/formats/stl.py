@@ -67,4 +67,4 @@ def _text_facets(source: OpenFile) -> Iterator[np.ndarray]:
     if ended == begun - 1 and corners <= 3 * begun:
         raise ReadError("the file is cut short: it ends within a facet")
     if corners != 3 * (ended or begun):
-        raise ReadError("the file is damaged: a facet does not have three vertices")
+        raise ReadError("a facet does not have three vertices, as STL requires")
