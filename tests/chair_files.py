@@ -154,7 +154,7 @@ class Gltf:
         accessor = {
             "bufferView": self.view(array.tobytes()),
             "componentType": {"f4": 5126, "i2": 5122, "u2": 5123, "u1": 5121}[dtype],
-            "type": {1: "SCALAR", 3: "VEC3", 4: "VEC4", 16: "MAT4"}[array.shape[1]],
+            "type": {1: "SCALAR", 2: "VEC2", 3: "VEC3", 4: "VEC4", 16: "MAT4"}[array.shape[1]],
             "count": len(array),
         }
         self.document["accessors"].append(accessor | more)

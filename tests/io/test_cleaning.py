@@ -54,6 +54,20 @@ def test_a_densely_scanned_part_does_not_take_over():
     assert (clean_cloud(scan, 1024)[:, 1] < 0.4).mean() == pytest.approx(low.mean(), abs=0.15)
 
 
+@pytest.mark.parametrize("name", ["chair", "table"])
+@pytest.mark.parametrize("ratio", [50, 200])
+@pytest.mark.parametrize("axis", range(3))
+def test_a_patch_with_nearly_all_the_points_does_not_hide_the_rest(name, ratio, axis):
+    points = shapes.cloud(name, 900 * ratio)
+    edge = points[:, axis].max() - 0.3 * np.ptp(points[:, axis])
+    scan = points[(points[:, axis] > edge) | (np.arange(len(points)) < 900)]
+    cleaned = clean_cloud(scan, 1024)
+    assert (cleaned[:, axis] > edge).mean() == pytest.approx(
+        (points[:, axis] > edge).mean(), abs=0.2
+    )
+    assert as_set(clean_cloud(scan[::-1], 1024)) == as_set(cleaned)
+
+
 def test_density_that_falls_with_the_distance_from_a_scanner_is_evened_out():
     points = shapes.cloud("table", 400_000)
     lots = np.random.default_rng(7).random(len(points))

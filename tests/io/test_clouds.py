@@ -79,7 +79,7 @@ def test_las_keeps_survey_precision(write, compressed, layout):
 
 
 def test_e57_scans_are_placed_by_their_poses_and_joined(tmp_path, write, any_block_size):
-    import pye57
+    pye57 = pytest.importorskip("pye57")
 
     def fields(points):
         points = np.r_[points, [[0.1, 0.1, 0.1]]]

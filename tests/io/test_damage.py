@@ -1,5 +1,6 @@
 import gzip
 import io
+import re
 import subprocess
 import sys
 import zipfile
@@ -65,11 +66,12 @@ def test_a_file_cut_anywhere_is_refused_as_cut_short(refusal, name):
 @pytest.mark.parametrize("name", FILES)
 def test_a_corrupted_file_gives_finite_points_or_one_line(write, capfd, name):
     rng = np.random.default_rng(0)
-    for _ in range(60):
+    for attempt in range(60):
         try:
-            clouds = list(read_clouds(write(name, corrupted(FILES[name], rng)), 64))
+            path = write(name, corrupted(FILES[name], rng))
+            clouds = list(read_clouds(path, 64, attributes=attempt % 2 == 1))
         except ReadError as error:
-            assert "\n" not in str(error)
+            assert not re.search(r"\n|Error|Exception", str(error))
         else:
             assert clouds and all(np.isfinite(cloud.points).all() for cloud in clouds)
     assert capfd.readouterr() == ("", "")
@@ -138,7 +140,7 @@ def test_the_common_formats_need_numpy_alone(write):
     names = "a.obj", "a.off", "a.stl", "a.ply", "a.xyz", "a.npy", "a.glb"
     script = (
         "import sys, pcclass; [pcclass.read_points(path) for path in sys.argv[1:]];"
-        "print(*{'torch', 'numba', 'scipy', 'trimesh', 'h5py', 'laspy'} & set(sys.modules))"
+        "print(*{'torch', 'numba', 'scipy', 'trimesh', 'h5py', 'laspy', 'PIL'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, *(write(name, FILES[name]) for name in names)]
     assert subprocess.run(command, capture_output=True, check=True).stdout.strip() == b""

@@ -61,6 +61,22 @@ def morphed(gltf):
     return gltf
 
 
+def morphed_by_its_node(gltf):
+    morphed(gltf).document["meshes"][0]["weights"] = [3]
+    gltf.document["nodes"] = [{"mesh": 0, "weights": [0.5]}]
+    return gltf
+
+
+def partly_hidden(gltf):
+    hidden = {
+        "mesh": 0,
+        "scale": [2] * 3,
+        "extensions": {"KHR_node_visibility": {"visible": False}},
+    }
+    required = ["KHR_node_visibility", "KHR_texture_basisu", "KHR_materials_unlit"]
+    return gltf.scene(nodes=[{"mesh": 0, "children": [1]}, hidden], extensionsRequired=required)
+
+
 def skinned(gltf):
     primitive = gltf.primitive(UNTURNED + 1)
     primitive["attributes"]["JOINTS_0"] = gltf.accessor(np.zeros((48, 4)), "u1")
@@ -77,7 +93,11 @@ def fans_and_strips(gltf):
 
 
 @pytest.mark.parametrize(
-    "build", [Gltf.scene, nested, instanced, quantised, sparse, morphed, skinned, fans_and_strips]
+    "build",
+    [
+        *(Gltf.scene, nested, instanced, quantised, sparse, skinned, fans_and_strips),
+        *(morphed, morphed_by_its_node, partly_hidden),
+    ],
 )
 def test_a_gltf_scene_is_read_as_a_viewer_shows_it(write, build):
     gltf = build(Gltf())
@@ -146,6 +166,23 @@ DECLARED = {
         node="<rotate>0 0 1 90</rotate><scale>2 2 2</scale><instance_node url='#n'/>",
         more="<library_nodes><node id='n'><matrix>1 0 0 1 0 1 0 0 0 0 1 0 0 0 0 1</matrix>"
         "<instance_geometry url='#g'/></node></library_nodes>",
+    ),
+    "lookat.dae": chair.collada(
+        (VERTICES - [1, 2, 3])[:, ::-1] * [1, 1, -1],
+        "Y_UP",
+        node="<lookat>1 2 3  5 2 3  0 1 0</lookat><instance_geometry url='#g'/>",
+    ),
+    "skew.dae": chair.collada(
+        VERTICES - VERTICES[:, [1]] * [1, 0, 0],
+        "Y_UP",
+        node="<skew>45  0 1 0  1 0 0</skew><instance_geometry url='#g'/>",
+    ),
+    "unnamed_param.dae": chair.collada()
+    .replace(rows(Z_UP, "{} {} {}"), rows(Z_UP, "{} 9 {} {}"))
+    .replace(
+        "</source>",
+        "<technique_common><accessor stride='4'><param name='X'/><param/><param name='Y'/>"
+        "<param name='Z'/></accessor></technique_common></source>",
     ),
     "skin.dae": chair.collada(
         node="<instance_controller url='#c'/>",

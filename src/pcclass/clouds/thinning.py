@@ -15,7 +15,7 @@ _TOLERATED, _TOLERATED_BY_CHANCE = 0.1, 9
 
 # A patch crowds out the rest if it is this many times denser, and leaves it under this share.
 _CROWDED, _SPARSE_SHARE = 10, 0.1
-_FEWEST_CROWDED, _FEWEST_SPARSE = 2048, 128
+_FEWEST_CROWDED, _FEWEST_SPARSE = 2048, 100
 _PROBES, _NEIGHBOURS = 512, 4096
 _BEYOND_SHARE = 0.7
 _SURFACE_DIMENSION = 2.45  # Thin walls measure a little over 2, and noise a little under 3.
@@ -56,7 +56,7 @@ def without_crowding(columns: np.ndarray) -> np.ndarray | None:
     lots = _lots(_order_by_radius(offsets, squares))
     by_lot = np.argsort(lots)
     rest, patch = (by_lot[is_sparse[by_lot] == side][:_NEIGHBOURS] for side in (True, False))
-    if not _is_a_surface(aligned[:, rest], aligned[:, patch]):
+    if not _is_a_surface(aligned[:, rest], aligned[:, patch], int((~is_sparse).sum())):
         return None
     # The large cells of sparse parts take in both sides of a wall, and so halve their area.
     return np.flatnonzero(is_sparse | (lots * 2 * np.median(areas[is_sparse]) < areas))
@@ -70,22 +70,29 @@ def _may_be_crowded(columns: np.ndarray) -> bool:
     population = np.bincount(_cells((some - low) * scale - 1, _REGIONS))
     population = population[population > 0]
     typical = population @ population / some.shape[1]
-    return np.count_nonzero(population < typical / _CROWDED) > len(population) / 3
+    return np.count_nonzero(population < typical / _CROWDED) > len(population) / 5
 
 
-def _is_a_surface(rest: np.ndarray, patch: np.ndarray) -> bool:
-    """Whether the (3, n) `rest` reaches beyond the patch, and has two dimensions there."""
-    probes = rest[:, :_PROBES]
+def _is_a_surface(rest: np.ndarray, patch: np.ndarray, patch_count: int) -> bool:
+    """Whether the (3, n) `rest` reaches beyond the patch, and has two dimensions there.
 
-    def squares(points: np.ndarray) -> np.ndarray:
-        return (probes**2).sum(axis=0)[:, None] - 2 * probes.T @ points + (points**2).sum(axis=0)
-
-    near, far = np.partition(squares(rest), [4, 16], axis=1)[:, [4, 16]].T.clip(1e-14)
-    beyond = squares(patch).min(axis=1) > far  # A halo of noise hugs the patch.
-    if beyond.mean() < _BEYOND_SHARE:
-        return False
+    `patch` is a fair sample of its `patch_count` points.
+    """
+    near, far = _squared_reach(rest[:, :_PROBES], rest, [4, 16])
+    (crowded,) = _squared_reach(patch[:, :64], patch, [16])
+    # A cell that holds only the patch's edge looks sparse too.
+    is_sparse = far > _CROWDED / 2 * np.median(crowded) * patch.shape[1] / patch_count
+    beyond = is_sparse & (_squared_reach(rest[:, :_PROBES], patch, [0])[0] > far)
+    if beyond.sum() < max(_BEYOND_SHARE * is_sparse.sum(), _FEWEST_SPARSE / 2):
+        return False  # A halo of noise hugs the patch.
     # Four times the neighbours need four times the squared distance on a surface, less in a volume.
     return bool(2 * np.log(4) < _SURFACE_DIMENSION * np.log(far / near)[beyond].mean())
+
+
+def _squared_reach(probes: np.ndarray, points: np.ndarray, ranks: list[int]) -> np.ndarray:
+    """The squared distances (ranks, m) from (3, m) probes to their neighbours of these ranks."""
+    squares = (probes**2).sum(axis=0)[:, None] - 2 * probes.T @ points + (points**2).sum(axis=0)
+    return np.partition(squares, ranks, axis=1)[:, ranks].T.clip(1e-14)
 
 
 def _lots(outwards: np.ndarray) -> np.ndarray:
