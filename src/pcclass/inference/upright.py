@@ -25,11 +25,11 @@ from pcclass.models.scoring import DIRECTIONS, NetworkScorer, Scores, log_softma
 from pcclass.models.store import ModelInfo, open_model
 
 # The numbers of all four steps were chosen on held-out objects of ModelNet40's training split.
-_ALIGNED_ODDS = 1.0  # For any turn of the file's own axes; the next three add to it.
+_ALIGNED_ODDS = 8.0  # For any turn of the file's own axes; the next three add to it.
 _UP_ODDS = {"y": 3.0, "z": 2.5}
 _FORWARDS_ODDS, _BACKWARDS_ODDS = 3.5, 2.5
 _SETTLED = 0.9  # How sure of the up axis the first look must be.
-_MAYBE_TILTED = 0.03  # From this chance on, the second look finds the cloud's own frame.
+_TILTED = 0.35  # From this chance that no quarter turn will do, the cloud's own frame is found.
 _SHARPNESS = 30.0  # How quickly its evidence fades for an axis that points beside a direction.
 _TRIED = 3
 _FAMILIARITY_RANGE, _FAMILIARITY_WEIGHT = (0.01, 0.3), 2.0
@@ -96,14 +96,13 @@ def _likely_turns(
     odds = np.full((len(clouds), 2, len(CUBE_ROTATIONS)), -np.inf)
     first = first_look(clouds)
     odds[:, 0] = _as_model_faces(first, facing) + _file_odds()
-    chances = np.exp(log_softmax(np.pad(odds[:, 0], ((0, 0), (0, 1)))))  # The last is "tilted".
-    is_settled = (chances[:, :-1] @ (_UP_AXES @ DIRECTIONS.T == 1)).max(axis=1) > _SETTLED
+    is_tilted = np.exp(-np.logaddexp.reduce(first, axis=1, initial=0)) > _TILTED
+    up_chances = np.exp(log_softmax(odds[:, 0])) @ (_UP_AXES @ DIRECTIONS.T == 1)
+    is_settled = (up_chances.max(axis=1) > _SETTLED) & ~is_tilted
     if standing:
         odds[:, :, ~_KEEPS_UP] = -np.inf
     elif len(rows := np.flatnonzero(~is_settled)):
-        batch, frames[rows, 1] = _framed(
-            [clouds[row] for row in rows], chances[rows, -1] > _MAYBE_TILTED
-        )
+        batch, frames[rows, 1] = _framed([clouds[row] for row in rows], is_tilted[rows])
         both = _second_look(batch, frames[rows]) + np.stack(
             [first[rows], first_look(batch.points)], axis=1
         )
