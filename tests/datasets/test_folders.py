@@ -162,11 +162,16 @@ def test_copies_stay_on_one_side_of_a_generated_split(tmp_path):
         }
 
 
+def test_a_class_spelt_in_two_ways_is_one_class(tmp_path, caplog):
+    dataset = load_dataset(make(tmp_path, "train/nut/0.obj", "test/Nut/1.obj"), points=32)
+    assert dataset.classes == ("Nut",) and "'nut' is taken for the class 'Nut'" in caplog.text
+
+
 def test_flaws_of_a_given_split_are_pointed_out(tmp_path, caplog):
-    make(tmp_path, "train/nut/0.obj", "test/Nut/1.obj")
-    os.link(tmp_path / "train/nut/0.obj", tmp_path / "test/Nut/0.obj")
+    make(tmp_path, "train/nut/0.obj", "test/bolt/1.obj")
+    os.link(tmp_path / "train/nut/0.obj", tmp_path / "test/bolt/0.obj")
     assert len(load_dataset(tmp_path, points=32).test) == 2
-    for flaw in ("only in case", "test objects only: Nut", "two classes", "also training objects"):
+    for flaw in ("test objects only: bolt", "two classes", "also training objects"):
         assert flaw in caplog.text
 
 

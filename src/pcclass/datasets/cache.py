@@ -74,6 +74,14 @@ class CloudCache:
                     task.advance()
         return self._current
 
+    def clouds(self, digests: Sequence[str]) -> list[np.ndarray]:
+        """Those clouds, each (P, 3) and mapped from disk, for a look before `arrange`."""
+        self._spool.flush()
+        places = [self._places[digest] for digest in digests]
+        files = {file: np.asarray(np.memmap(file, np.float32, "r")) for file in dict(places)}
+        rows = {file: values.reshape(-1, self._points, 3) for file, values in files.items()}
+        return [rows[file][offset // self._row_bytes] for file, offset in places]
+
     def arrange(self, digests: Sequence[str]) -> np.ndarray:
         """Those clouds as (n, P, 3) float32, mapped from disk. Writing to it changes no file."""
         rows = self._rows_path(digests)

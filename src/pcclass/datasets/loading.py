@@ -27,7 +27,7 @@ from pcclass.datasets.layouts.folders import list_folder, unwrapped
 from pcclass.datasets.layouts.tables import TABLE_SUFFIXES, list_table
 from pcclass.datasets.named.catalogue import DATASETS, NamedDataset, find_named, recognise
 from pcclass.datasets.named.installing import download
-from pcclass.datasets.splitting import stable_held_out
+from pcclass.datasets.splitting import copy_groups, one_spelling, stable_held_out
 from pcclass.errors import DatasetError, UsageError
 from pcclass.io.columns import parse_columns
 from pcclass.io.walking import LABEL_TABLE, as_text
@@ -168,6 +168,10 @@ def assemble(
         if not examples:
             raise DatasetError(f"{source} holds no readable, labelled 3D object")
 
+        if not benchmark:
+            spelling = one_spelling(sorted({example.label for example in examples}))
+            if len(set(spelling.values())) < len(spelling):
+                examples = [e._replace(label=spelling[e.label]) for e in examples]
         present = {example.label for example in examples}
         classes = tuple(c for c in listing.classes or sorted(present) if benchmark or c in present)
         positions = {label: position for position, label in enumerate(classes)}
@@ -175,7 +179,9 @@ def assemble(
         is_test = _given_split(examples)
         generated = is_test is None
         if is_test is None:
-            is_test = _generated_split(examples, labels, len(listing.files) == 1, seed)
+            clouds = cache.clouds([example.digest for example in examples])
+            is_test = _generated_split(examples, clouds, labels, len(listing.files) == 1, seed)
+            del clouds  # Windows would keep the mapped files.
         if not benchmark:
             _warn_of_flaws(examples, is_test)
         order = np.argsort(is_test, kind="stable")
@@ -228,11 +234,16 @@ def _given_split(examples: list[Example]) -> np.ndarray | None:
 
 
 def _generated_split(
-    examples: list[Example], labels: np.ndarray, is_one_file: bool, seed: int
+    examples: list[Example],
+    clouds: list[np.ndarray],
+    labels: np.ndarray,
+    is_one_file: bool,
+    seed: int,
 ) -> np.ndarray:
     # Rows alone identify the clouds of one file, so that renaming it keeps its split.
     keys = [e.name.rpartition("#")[2] if is_one_file else e.name for e in examples]
-    return stable_held_out(labels, keys, [e.digest for e in examples], TEST_SHARE, seed)
+    groups = copy_groups(clouds, labels, keys).tolist()
+    return stable_held_out(labels, keys, groups, TEST_SHARE, seed)
 
 
 def _warn_of_flaws(examples: list[Example], is_test: np.ndarray) -> None:
@@ -240,11 +251,6 @@ def _warn_of_flaws(examples: list[Example], is_test: np.ndarray) -> None:
     test = [example for example, tested in zip(examples, is_test, strict=True) if tested]
     if untrained := sorted({e.label for e in test} - {e.label for e in train}):
         log.warning("These classes have test objects only: %s", some_of(untrained))
-
-    spellings: dict[str, str] = {}
-    for label in sorted({example.label for example in examples}):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            log.warning("%s and %s differ only in case, and count as two classes", other, label)
 
     first_with: dict[str, Example] = {}
     for example in train + test:

@@ -15,6 +15,7 @@ from pcclass.io.columns import (
     Columns,
     first_coordinate,
     named_columns,
+    opens_with_x,
     parse_columns,
     spread,
 )
@@ -175,7 +176,7 @@ def table_columns(rows: Stored, spec: str | None) -> Columns:
     if spec is not None:
         return parse_columns(spec).require(width)
     first = 0
-    if width > 3:
+    if width > 3 and not opens_with_x(rows[spread(count, OPENING_ROWS)], width):
         first = first_coordinate(np.concatenate([rows[:OPENING_ROWS], rows[spread(count)]]))
     return Columns((first, first + 1, first + 2))
 

@@ -4,6 +4,7 @@ Without names the first three are taken, unless the first looks like a number, a
 Row numbers and clocks that leave no doubt are passed over. Any other doubt is refused.
 """
 
+import functools
 import itertools
 import math
 import re
@@ -110,9 +111,14 @@ def named_columns(names: Sequence[str], usable: Sequence[int] | None = None) -> 
     )
 
 
-def axis_places(names: Sequence[str], usable: Iterable[int]) -> list[int | None]:
+def axis_places(names: Sequence[str], usable: Iterable[int]) -> Sequence[int | None]:
     """Which of the `usable` names are those of x, y and z."""
-    plain = {place: _plain(names[place]) for place in usable}
+    return _axis_places(tuple((place, names[place]) for place in usable))
+
+
+@functools.lru_cache(maxsize=64)  # The files of a folder repeat their names.
+def _axis_places(names: tuple[tuple[int, str], ...]) -> Sequence[int | None]:
+    plain = {place: _plain(name) for place, name in names}
 
     def find(*patterns: str) -> int | None:
         found = (p for pattern in patterns for p in plain if re.fullmatch(pattern, plain[p]))
@@ -138,10 +144,23 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", UNITS.sub("", name).lower())
 
 
-def spread(count: int) -> slice:
-    """Up to `SPREAD_ROWS` of `count` rows after the opening, out of step with any grid's rows."""
-    steps = itertools.count(max(count - 1, 0) // SPREAD_ROWS + 1)
+def spread(count: int, most: int = SPREAD_ROWS) -> slice:
+    """Up to `most` of `count` rows after the opening, out of step with any grid's rows."""
+    steps = itertools.count(max(count - 1, 0) // most + 1)
     return slice(OPENING_ROWS, None, next(step for step in steps if math.gcd(step, count) == 1))
+
+
+def opens_with_x(few: np.ndarray, width: int) -> bool:
+    """A quick test that most tables pass, on some dozens of rows (n, 4+) of `width` columns."""
+    if len(few) < limits.FEWEST_POINTS or width > _MOST_FRACTIONAL_COLUMNS:
+        return False
+    values = few[:, :4].astype(np.float64)
+    if not np.isfinite(values).all():
+        return False
+    first = _Column(values[:, 0])
+    if first.is_ordered:
+        return False
+    return first.is_signed or not (first.is_whole or _may_lead(first, *map(_Column, values.T[1:])))
 
 
 def first_coordinate(sample: np.ndarray, places: Sequence[int] | None = None) -> int:

@@ -20,6 +20,7 @@ from pcclass.io.columns import (
     axis_places,
     first_coordinate,
     named_columns,
+    opens_with_x,
     parse_columns,
     spread,
 )
@@ -221,6 +222,9 @@ def find_table(opening: str, spec: str | None, scattered: Callable[[], list[str]
     def first_unnamed() -> int:
         """Asked only where no header tells, because it may refuse."""
         if len(numeric) == 3:
+            return 0
+        few = np.array([dialect.cells(row, numeric[:4]) for row in rows])
+        if not scattered and opens_with_x(few, len(numeric)):
             return 0
         body = lines[start:]
         rest = scattered()[OPENING_ROWS:] if scattered else body[spread(len(body))]
