@@ -256,3 +256,24 @@ def test_arrays_named_as_degrees_become_metres(write, name, content, columns):
     clouds = read_clouds(write(name, content), 600, columns=columns)
     (found,) = (cloud.points for cloud in clouds)
     np.testing.assert_allclose(found - found[0], RASTER - RASTER[0], atol=1e-3)
+
+
+VELOCITY = dict(zip(("vx", "vy", "vz"), NORMALS.T, strict=True))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        chair.npz(positions=POINTS, **VELOCITY),
+        chair.npz(data=POINTS, **DEGREES),
+        chair.npz(scan=POINTS, lon=[8.0], lat=[47.0], alt=[400.0]),
+        chair.npz(
+            np.rec.fromarrays(
+                [POINTS, *NORMALS.T], [("pos", "f8", 3), *((v, "f8") for v in VELOCITY)]
+            )
+        ),
+    ],
+    ids=range(4),
+)
+def test_an_array_of_points_outranks_loosely_named_axes(write, content):
+    chair.assert_points(write("a.npz", content), POINTS)

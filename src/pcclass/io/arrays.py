@@ -117,8 +117,8 @@ def array_shapes(array: Stored, source: OpenFile, index: int | None = None) -> I
         if not channels_first(shape, spec) and _is_grid(array, columns.axes):
             yield _grid(array, columns, fields, index)
             return
-        for position, rows in enumerate(_batch_tables(array, spec), index or 0):
-            yield Points(columns.clouds([rows], fields), index=position)
+        for position, table in enumerate(_batch_tables(array, spec), index or 0):
+            yield Points(columns.clouds([table], fields), index=position)
 
 
 def axis_shapes(axes: list[Stored], columns: Columns, index: int | None) -> Iterator[Shape]:
@@ -228,6 +228,8 @@ def _record_clouds(
     names, vector = dtype.names or (), _position_field(dtype)
     is_table = not any(dtype[name].shape for name in names)
     columns = parse_columns(spec).require(len(names)) if spec and is_table else named_columns(names)
+    if vector and not {name.lower() for name in names} >= set("xyz"):
+        columns = None  # Beside a position, vx, vy and vz are its velocity.
     if columns is None and vector is None:
         raise no_coordinates()
     others = columns.fields if columns else {n: p for p, n in enumerate(names) if n != vector}

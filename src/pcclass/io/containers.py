@@ -124,6 +124,10 @@ class _Axes(NamedTuple):
     arrays: list[Stored]
     columns: Columns
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.arrays[0].shape)
+
 
 def named_shapes(stored: Arrays, source: OpenFile) -> Iterator[Shape]:
     """The geometry among named arrays, which may also hold normals, colours and labels."""
@@ -137,9 +141,8 @@ def named_shapes(stored: Arrays, source: OpenFile) -> Iterator[Shape]:
     for name, array in usable.items():
         groups.setdefault(_group(name), {})[name.rpartition("/")[2]] = array
     by_axis = {f"{path}/": axes for path, group in groups.items() if (axes := _axes_in(group))}
-    longest = max((math.prod(axes.arrays[0].shape) for axes in by_axis.values()), default=0)
-    if _most_named_points(usable) > longest:
-        by_axis = {}  # Then x, y and z are a sensor's path or the like.
+    if by_axis and _outranked(max(by_axis.values(), key=lambda axes: axes.size), usable):
+        by_axis = {}
     chosen = list(by_axis) or point_arrays(usable)
     if not chosen:
         if any(isinstance(a, _Member) and a.dtype.hasobject for a in stored.values()):
@@ -169,7 +172,7 @@ def _shapes_of_axes(
     has_fields = source.attributes and not (len(shape) == 2 and 1 < shape[1] < limits.FEWEST_POINTS)
     rows = tuple(size for size in shape if size > 1)
     fields = _fields(beside, axes.names, rows) if has_fields else {}
-    if faces := _faces(beside, "x", math.prod(shape)):
+    if faces := _faces(beside, "x", axes.size):
         vertices = Cloud(np.stack([whole(axis).ravel() for axis in axes.arrays], axis=1))
         points = next(axes.columns.projected(iter([vertices]))).points
         return [replace(mesh_or_points([points], [faces], fields), index=index)]
@@ -194,7 +197,7 @@ def _shapes_of_array(
 
 def _fields(group: Arrays, taken: list[str], rows: tuple[int, ...]) -> dict[str, np.ndarray]:
     """The other arrays of a group that have a value or a few for each of `rows` points."""
-    fields = {}
+    fields: dict[str, np.ndarray] = {}
     for name, array in group.items():
         shape = array.shape
         if name in taken or array.dtype.kind not in "biuf" or _FACE_NAMES.fullmatch(name.lower()):
@@ -266,10 +269,15 @@ def _leaf(name: str) -> str:
     return name.rpartition("/")[2].lower()
 
 
-def _most_named_points(arrays: Arrays) -> int:
-    """The length of the longest array that is plainly named as points."""
-    named = (array for name, array in arrays.items() if _PLAINLY_POINTS.fullmatch(_leaf(name)))
-    return max((max(array.shape) for array in named if _could_be_points(array)), default=0)
+def _outranked(axes: _Axes, arrays: Arrays) -> bool:
+    """Whether another array holds the points, and `axes` are a sensor's path or the like."""
+    lengths = [
+        (_leaf(n), max(array.shape)) for n, array in arrays.items() if _could_be_points(array)
+    ]
+    if [name.lower() for name in axes.names] == list("xyz"):
+        return any(size > axes.size and _PLAINLY_POINTS.fullmatch(name) for name, size in lengths)
+    named = re.compile("|".join(_POINT_NAMES))
+    return any(size + bool(named.fullmatch(name)) > axes.size for name, size in lengths)
 
 
 def _faces(group: Arrays, vertices: str, vertex_count: int) -> Polygons | None:

@@ -32,9 +32,12 @@ def opening(source: OpenFile, count: int) -> str:
 
 def read_header(source: OpenFile, last_line: str) -> list[list[str]]:
     """The words of each line up to the one that `last_line` matches, after which data begin."""
-    encoding, head = _encoding(source), source.peek(limits.HEADER_BYTES)
-    text = head.decode(encoding, "surrogateescape")
-    end = re.search(rf"(?<![^\r\n])[ \t]*{last_line}[ \t]*(\r*\n|\r)", text)
+    encoding = _encoding(source)
+    for size in 4096, limits.HEADER_BYTES:  # Nearly every header is short.
+        text = source.peek(size).decode(encoding, "surrogateescape")
+        end = re.search(rf"(?<![^\r\n])[ \t]*{last_line}[ \t]*(\r*\n|\r)", text)
+        if end and end.end() < len(text):
+            break
     if end is None:
         raise ReadError("the file is cut short or of another format: its header does not end")
     text = text[: end.end()]
@@ -52,7 +55,7 @@ def text_blocks(source: OpenFile) -> Iterator[str]:
     try:
         while block := stream.read(limits.BLOCK_BYTES):
             if "\0" in block and block.count("\0") > 16:
-                raise ReadError("the file is damaged: it holds binary data where text should be")
+                raise ReadError("the file holds binary data where text should be")
             rest = stream.readline(limits.LINE_CHARACTERS + 1)
             limits.check(len(rest), limits.LINE_CHARACTERS, "characters in a line")
             yield block + rest

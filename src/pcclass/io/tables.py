@@ -188,13 +188,12 @@ def find_table(opening: str, spec: str | None, scattered: Callable[[], list[str]
     lines = opening.split("\n")
     sample = _sample(lines)
     dialect = _detect_dialect([line[:2000] for line in sample])
-    rows = _typical_rows(dialect, sample)
+    rows, values = _typical_rows(dialect, sample)
     numeric = [
         column
-        for column, fields in enumerate(zip(*rows, strict=False))
+        for column, cells in enumerate(zip(*values, strict=False))
         # A first column of names may hold some that are numbers.
-        if sum(dialect.number(field) is not None for field in fields)
-        > (0 if column else len(rows) // 2)
+        if len(cells) - cells.count(None) > (0 if column else len(rows) // 2)
     ]
     if len(numeric) < 3:
         raise ReadError(
@@ -223,7 +222,7 @@ def find_table(opening: str, spec: str | None, scattered: Callable[[], list[str]
         """Asked only where no header tells, because it may refuse."""
         if len(numeric) == 3:
             return 0
-        few = np.array([dialect.cells(row, numeric[:4]) for row in rows])
+        few = np.array([[cells[column] for column in numeric[:4]] for cells in values], float)
         if not scattered and opens_with_x(few, len(numeric)):
             return 0
         body = lines[start:]
@@ -257,12 +256,16 @@ def _sample(lines: list[str]) -> list[str]:
     return sample
 
 
-def _typical_rows(dialect: Dialect, sample: list[str]) -> list[list[str]]:
-    """The sample's fields, without remarks and, where possible, without rows of missing values."""
+def _typical_rows(
+    dialect: Dialect, sample: list[str]
+) -> tuple[list[list[str]], list[list[float | None]]]:
+    """The sample's fields and their values, without remarks and, if possible, missing values."""
     rows = [dialect.split(line) for line in sample]
-    counts = [len(dialect.numbers(line)) for line in sample]
+    values = [list(map(dialect.number, row)) for row in rows]
+    counts = [len(cells) - cells.count(None) for cells in values]
     enough = min(3, max(counts))
-    return [row for row, count in zip(rows, counts, strict=True) if count >= enough]
+    kept = [place for place, count in enumerate(counts) if count >= enough]
+    return [rows[place] for place in kept], [values[place] for place in kept]
 
 
 def _is_row(dialect: Dialect, line: str, numeric: list[int], width: int) -> bool:

@@ -152,7 +152,8 @@ def _read_first_points(path: str, count: int, z_sign: int = 1) -> Iterator[np.nd
     """The first points of each stored cloud are a benchmark's standard input."""
     with open_labelled(path) as arrays:
         for block in slices(arrays["data"]):
-            for cloud in block[:, :count, :3] * np.float32([1, 1, z_sign]):
+            block[..., 2] *= z_sign
+            for cloud in block[:, :count, :3]:
                 yield cloud if np.isfinite(cloud).all() else ReadError("it has points that are NaN")
 
 
