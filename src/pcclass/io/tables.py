@@ -64,6 +64,8 @@ class Dialect:
             fields = next(
                 csv.reader([line], delimiter=self.delimiter or " ", skipinitialspace=True)
             )
+        elif self.delimiter is None and "'" not in line:
+            return line.split()
         else:
             fields = line.split(self.delimiter)
         return [field.strip().strip("'") for field in fields]
