@@ -16,7 +16,7 @@ _TOLERATED, _TOLERATED_BY_CHANCE = 0.1, 9
 # A patch crowds out the rest if it is this many times denser, and leaves it under this share.
 _CROWDED, _SPARSE_SHARE = 10, 0.1
 _FEWEST_CROWDED, _FEWEST_SPARSE = 2048, 100
-_PROBES, _NEIGHBOURS = 512, 4096
+_PROBES, _NEIGHBOURS = 512, 2048
 _BEYOND_SHARE = 0.7
 _SURFACE_DIMENSION = 2.45  # Thin walls measure a little over 2, and noise a little under 3.
 
@@ -64,13 +64,14 @@ def without_crowding(columns: np.ndarray) -> np.ndarray | None:
 
 def _may_be_crowded(columns: np.ndarray) -> bool:
     """A quick look, which spares most clouds the rest: whether many cells are nearly empty."""
-    some = columns[:, :: columns.shape[1] // 16_384 + 1]
+    step = columns.shape[1] // 8192 + 1
+    some = np.ascontiguousarray(columns[:, ::step])
     low = some.min(axis=1, keepdims=True)
     scale = 2 / ((some.max(axis=1, keepdims=True) - low).max() or 1)
     population = np.bincount(_cells((some - low) * scale - 1, _REGIONS))
     population = population[population > 0]
-    typical = population @ population / some.shape[1]
-    return np.count_nonzero(population < typical / _CROWDED) > len(population) / 5
+    scant = population[2 * _CROWDED * population < population @ population / some.shape[1]]
+    return len(scant) > len(population) / 4 and 2 * step * scant.sum() > _FEWEST_SPARSE
 
 
 def _is_a_surface(rest: np.ndarray, patch: np.ndarray, patch_count: int) -> bool:
@@ -78,21 +79,24 @@ def _is_a_surface(rest: np.ndarray, patch: np.ndarray, patch_count: int) -> bool
 
     `patch` is a fair sample of its `patch_count` points.
     """
-    near, far = _squared_reach(rest[:, :_PROBES], rest, [4, 16])
-    (crowded,) = _squared_reach(patch[:, :64], patch, [16])
+    probes = rest[:, :_PROBES]
+    near, far = np.sort(np.partition(_squares(probes, rest), 16)[:, :17])[:, [4, 16]].T.clip(1e-14)
+    crowded = np.median(np.partition(_squares(patch[:, :32], patch), 16)[:, 16])
     # A cell that holds only the patch's edge looks sparse too.
-    is_sparse = far > _CROWDED / 2 * np.median(crowded) * patch.shape[1] / patch_count
-    beyond = is_sparse & (_squared_reach(rest[:, :_PROBES], patch, [0])[0] > far)
+    is_sparse = far > _CROWDED / 2 * crowded * patch.shape[1] / patch_count
+    beyond = is_sparse & (_squares(probes, patch).min(axis=1) > far)
     if beyond.sum() < max(_BEYOND_SHARE * is_sparse.sum(), _FEWEST_SPARSE / 2):
         return False  # A halo of noise hugs the patch.
     # Four times the neighbours need four times the squared distance on a surface, less in a volume.
     return bool(2 * np.log(4) < _SURFACE_DIMENSION * np.log(far / near)[beyond].mean())
 
 
-def _squared_reach(probes: np.ndarray, points: np.ndarray, ranks: list[int]) -> np.ndarray:
-    """The squared distances (ranks, m) from (3, m) probes to their neighbours of these ranks."""
-    squares = (probes**2).sum(axis=0)[:, None] - 2 * probes.T @ points + (points**2).sum(axis=0)
-    return np.partition(squares, ranks, axis=1)[:, ranks].T.clip(1e-14)
+def _squares(probes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The squared distances (m, n) from (3, m) probes to (3, n) points."""
+    squares = -2 * probes.T @ points
+    squares += (points**2).sum(axis=0)
+    squares += (probes**2).sum(axis=0)[:, None]
+    return squares
 
 
 def _lots(outwards: np.ndarray) -> np.ndarray:
@@ -138,7 +142,7 @@ def _areas(points: np.ndarray, only_flat: bool, coarsest: float | None = None) -
     half = coarsest = coarsest or max(_REGIONS, (len(areas) / _COARSEST) ** (1 / 3))
     while half <= _FINEST:
         cells = _cells(points, half)
-        population = np.bincount(cells)[cells]
+        population = np.bincount(cells).take(cells)
         filled = population >= _FILLED
         if not filled.any():
             break
@@ -154,8 +158,10 @@ def _cells(points: np.ndarray, half: float) -> np.ndarray:
     """Each point's cell in a grid of `half` cells from the centre to the rim."""
     # Cells are centred on the axes: a flat face through the centre is not split by rounding.
     middle = int(half + 0.5) + 1
-    x, y, z = (points * half + (middle + 0.5)).astype(np.intp)
-    return (x * 2 * middle + y) * 2 * middle + z
+    places = points * half
+    places += middle + 0.5
+    x, y, z = places.astype(np.int32)  # Converts several times faster than int64.
+    return ((x * (2 * middle) + y) * (2 * middle) + z).astype(np.intp)
 
 
 def _in_flat_cell(points: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pcclass.errors import ReadError
+from pcclass.io.arrays import no_coordinates
 from pcclass.io.columns import Columns, named_columns
 
 # Each spelling is three fields or one, named in lower case and without separators.
@@ -32,7 +32,7 @@ def axes_among(names: Sequence[str]) -> Columns:
         return Columns(tuple(map(folded.index, "xyz")))
     if names and (columns := named_columns(names)):
         return columns
-    raise ReadError("the data are not three-dimensional points: no fields are named x, y and z")
+    raise no_coordinates()
 
 
 def attributes_of(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

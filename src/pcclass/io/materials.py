@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -90,7 +91,8 @@ class Folder:
 
 def _spellings(name: str) -> Iterator[str]:
     for spelt in dict.fromkeys([name.strip('" '), unquote(name)]):
-        steps = [step for step in spelt.replace("\\", "/").split("/") if step not in ("", ".")]
+        path = posixpath.normpath(spelt.replace("\\", "/"))
+        steps = [step for step in path.split("/") if step not in ("", ".", "..")]
         if steps and len(spelt) < 4096:
             yield from ("/".join(steps[start:]) for start in range(len(steps) - 1))
             yield from (folder + steps[-1] for folder in _TEXTURE_FOLDERS)

@@ -129,7 +129,7 @@ def _mesh_parts(
             wanted += "NORMAL", "_"  # An underscore begins the name of a program's own field.
         attributes, corners = _attributes(asset, primitive, needed, wanted)
         vertices = attributes["POSITION"][:, :3]
-        weights = node.get("weights", mesh.get("weights", ()))
+        weights = node.get("weights") or mesh.get("weights", ())
         for weight, target in zip(weights, primitive.get("targets", ()), strict=False):
             if weight and "POSITION" in target:
                 vertices = vertices + float(weight) * asset.accessor(target["POSITION"])

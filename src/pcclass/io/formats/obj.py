@@ -177,7 +177,7 @@ class _Appearance:
         scale, offset = np.array(placements, np.float32).transpose(1, 0, 2)
         is_placed = (scale != 1).any() or offset.any()
         uv = np.concatenate(self._uv or [np.empty((0, 2), np.float32)])
-        downwards = uv * np.float32([1, -1]) + np.float32([0, 1])
+        downwards = np.column_stack([uv[:, 0], 1 - uv[:, 1]])
         parts, painted = list(self._parts), []
         for block, (material_of, part_of, rows) in zip(faces, self._blocks, strict=True):
             indexed = None

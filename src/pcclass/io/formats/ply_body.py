@@ -99,7 +99,8 @@ class BinaryRows(NamedTuple):
             at = np.repeat(at, sizes) + field.value.itemsize * ranges(np.zeros_like(at), sizes)
         return _values(self.data, at, field.value).astype(field.value.newbyteorder("="), copy=False)
 
-    numbers = values
+    def numbers(self, field: Property) -> np.ndarray:
+        return self.values(field)
 
     def indices(self, field: Property) -> np.ndarray:
         corners = self.values(field)
