@@ -1,7 +1,7 @@
 """Points, and what is known about each of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,9 +25,10 @@ class Cloud:
         """The points at the indices `rows` (m,), with their attributes."""
         attributes = {name: values.take(rows, axis=0) for name, values in self.attributes.items()}
         if self.points.flags.c_contiguous:
-            return replace(self, points=self.points.take(rows, axis=0), attributes=attributes)
-        # Points that lie axis by axis in memory stay so: numpy reduces them faster.
-        return replace(self, points=self.points.T.take(rows, axis=1).T, attributes=attributes)
+            points = self.points.take(rows, axis=0)
+        else:  # Points that lie axis by axis in memory stay so: numpy reduces them faster.
+            points = self.points.T.take(rows, axis=1).T
+        return Cloud(points, attributes, self.index, self.upright)
 
 
 def join(blocks: Sequence[Cloud]) -> Cloud:
@@ -42,4 +43,4 @@ def join(blocks: Sequence[Cloud]) -> Cloud:
 
     attributes = {name: np.concatenate([values_of(b, name) for b in blocks]) for name in examples}
     points = np.concatenate([block.points.T for block in blocks], axis=1).T
-    return replace(blocks[0], points=points, attributes=attributes)
+    return Cloud(points, attributes, blocks[0].index, blocks[0].upright)

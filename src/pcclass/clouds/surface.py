@@ -76,7 +76,7 @@ def sample_surface(
         raise no_surface()
     samples = without_strays(samples)
     samples = samples.take(rng.permutation(_spread(len(samples.points), count, rng)))
-    return replace(samples, points=np.ascontiguousarray(samples.points))
+    return Cloud(np.ascontiguousarray(samples.points), samples.attributes)
 
 
 def with_area(block: Triangles) -> np.ndarray:
@@ -140,7 +140,8 @@ def _stratified(
     ends[cumulative_areas == cumulative_areas[-1]] = count  # Whatever the rounding.
     reach, side = np.sqrt(rng.random(count)), rng.random(count)
     side *= reach
-    return np.diff(ends, prepend=0), reach - side, side
+    ends[1:] -= ends[:-1].copy()
+    return ends, reach - side, side
 
 
 def _spread(total: int, count: int, rng: np.random.Generator) -> np.ndarray:

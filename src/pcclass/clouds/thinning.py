@@ -168,6 +168,8 @@ def _in_flat_cell(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Whether the points of each point's cell lie on a surface, rather than fill it like noise."""
     _, cells, population = np.unique(cells, return_inverse=True, return_counts=True)
     offsets = np.array([axis - (np.bincount(cells, axis) / population)[cells] for axis in points])
-    moments = np.array([[np.bincount(cells, a * b) for a in offsets] for b in offsets])
+    moments = np.zeros((3, 3, len(population)))
+    for row, column in zip(*np.triu_indices(3), strict=True):  # The half that eigvalsh reads.
+        moments[row, column] = np.bincount(cells, offsets[row] * offsets[column])
     thinnest, _, widest = np.linalg.eigvalsh(moments.T).T
     return (thinnest < _FLAT * widest)[cells]

@@ -197,11 +197,6 @@ def channels_first(shape: tuple[int, ...], spec: str | None = None) -> bool:
     return shape[-2] < shape[-1]
 
 
-def coordinates(records: np.ndarray) -> np.ndarray:
-    """The fields x, y and z of a record array, or its one field of positions, as (n, 3)."""
-    return point_rows(records)
-
-
 def has_coordinates(dtype: np.dtype) -> bool:
     """Whether the names of a record's fields say where the point is."""
     return bool(named_columns(dtype.names or ()) or _position_field(dtype))
