@@ -186,3 +186,15 @@ def test_predict_and_datasets_take_the_same_files(run, tmp_path):
     answered = [line.split("\t")[0] for line in result.out.splitlines()]
     assert answered == [str(tmp_path / name) for name in dataset.everything.names]
     assert result.err.count("pcclass: ") == 1 and "Skipped 5 files" in result.err
+
+
+def test_an_objects_source_is_its_file_or_else_its_points(tmp_path):
+    make(tmp_path, "a/0.obj", "b/0.obj")
+    np.save(tmp_path / "b" / "many.npy", shapes.labelled_clouds(1, 64)[0][:2])
+    (tmp_path / "columns.txt").write_text("x,y,z")
+    dataset = load_dataset(tmp_path, points=32)
+    split = dataset.everything
+    sources = dict(zip(split.names, dataset.sources(split, range(len(split))), strict=True))
+    assert (sources["b/0.obj"], dataset.columns) == (str(tmp_path / "b" / "0.obj"), "x,y,z")
+    row = split.names.index("b/many.npy#1")
+    np.testing.assert_array_equal(sources["b/many.npy#1"], split.points[row])

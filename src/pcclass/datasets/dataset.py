@@ -1,7 +1,7 @@
 """What every kind of data becomes once it is loaded."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,8 @@ class Dataset:
     fingerprint: changes whenever the clouds, their labels or the split do.
     benchmark: a named dataset, whose clouds are Y-up.
     split_generated: the data had no test split, so a seeded, stratified one was made.
+    files: by its name, the path of each object of your own data that has a file to itself.
+    columns: the names to read those files' tables with, as for `--columns`.
     """
 
     name: str
@@ -65,6 +67,12 @@ class Dataset:
     split_generated: bool
     everything: Split
     skipped: tuple[Skipped, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    columns: str | None = None
+
+    def sources(self, split: Split, rows: Iterable[int]) -> Iterator[str | np.ndarray]:
+        """For each of the `rows` of `split`, its own file if it has one, or else its points."""
+        return (self.files.get(split.names[row]) or split[row][0] for row in rows)
 
     def require_two_classes(self) -> None:
         """Refuse data whose training split leaves nothing to tell apart."""

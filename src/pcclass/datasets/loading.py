@@ -73,7 +73,7 @@ def load_dataset(name_or_path: StrPath, *, points: int = 1024, seed: int = 0) ->
         listing = benchmark.listing(source, points)
     else:
         listing = _list_own_folder(source) if source.is_dir() else _list_own_file(source)
-        _name_columns(listing, source)
+        listing.columns = _columns_named_in(source)
     return assemble(listing, source, benchmark, points, seed)
 
 
@@ -88,8 +88,8 @@ def load_again(name_or_path: StrPath, points: int) -> Dataset:
         messages.setLevel(level)
 
 
-def _name_columns(listing: Listing, source: Path) -> None:
-    """Read tables as with --columns, if a file at the top of the data holds the names."""
+def _columns_named_in(source: Path) -> str | None:
+    """What stands in for --columns: the content of a file at the top of the data."""
     folders = (source, unwrapped(source)) if source.is_dir() else (source.parent,)
     for path in (folder / COLUMNS_FILE for folder in folders):
         if spec := ",".join(read_lines(path)):
@@ -97,9 +97,8 @@ def _name_columns(listing: Listing, source: Path) -> None:
                 parse_columns(spec)
             except UsageError as error:
                 raise DatasetError(str(error).replace("--columns", str(path))) from None
-            listing.read = partial(listing.read, columns=spec)
-            listing.reading += f" with {spec}"
-            return
+            return spec
+    return None
 
 
 def _list_own_file(path: Path) -> Listing:
@@ -156,7 +155,10 @@ def assemble(
     listing: Listing, source: Path, benchmark: NamedDataset | None, points: int, seed: int
 ) -> Dataset:
     """Read the files of `listing`, through the cache that belongs to `source`."""
-    with open_cache(source, listing.read, listing.reading, points) as cache:
+    read, reading = listing.read, listing.reading
+    if listing.columns:
+        read, reading = partial(read, columns=listing.columns), f"{reading}: {listing.columns}"
+    with open_cache(source, read, reading, points) as cache:
         sampled = cache.sample([file.path for file in listing.files])
         found = [item for file in listing.files for item in _examples(file, sampled[file.path])]
         examples = [item for item in found if isinstance(item, Example)]
@@ -202,7 +204,19 @@ def assemble(
         split_generated=generated,
         everything=everything,
         skipped=skipped,
+        files={} if benchmark else _files_of_one_object(listing, sampled),
+        columns=listing.columns,
     )
+
+
+def _files_of_one_object(listing: Listing, sampled: dict[str, Sampled]) -> dict[str, str]:
+    return {
+        file.name: file.path
+        for file in listing.files
+        if isinstance(file.label, str)
+        and len(sampled[file.path].digests) == 1
+        and not sampled[file.path].faults
+    }
 
 
 def _examples(file: LabelledFile, sampled: Sampled) -> Iterator[Example | Skipped]:

@@ -1,4 +1,4 @@
-"""pcclass download: fetch a named dataset, or adopt a copy of it."""
+"""pcclass download: fetch a named dataset or the model open, or adopt a copy of it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,8 +13,8 @@ def download(
         str,
         typer.Argument(
             metavar="NAME",
-            help="modelnet40, modelnet40-mesh, modelnet10, scanobjectnn (PB_T50_RS), "
-            "scanobjectnn-obj-bg or scanobjectnn-obj-only.",
+            help="open (the image-text model), or a dataset: modelnet40, modelnet40-mesh, "
+            "modelnet10, scanobjectnn (PB_T50_RS), scanobjectnn-obj-bg or scanobjectnn-obj-only.",
         ),
     ],
     source: Annotated[
@@ -22,7 +22,7 @@ def download(
         typer.Option(
             "--from",
             metavar="PATH",
-            help="Copy the dataset from this archive or folder instead of downloading it.",
+            help="Copy the dataset or the model from this archive or folder; fetch nothing.",
         ),
     ] = None,
     accept_terms: Annotated[
@@ -33,7 +33,7 @@ def download(
         ),
     ] = False,
 ) -> None:
-    """Fetch a dataset, or install a copy that you have, and print its folder."""
-    from pcclass import datasets
+    """Fetch a dataset or the model open, or install your copy, and print its folder."""
+    import pcclass
 
-    print(printable(str(datasets.download(name, source=source, accept_terms=accept_terms))))
+    print(printable(str(pcclass.download(name, source=source, accept_terms=accept_terms))))

@@ -51,6 +51,7 @@ class Listing:
     reading: str
     classes: tuple[str, ...] | None = None
     skipped: list[Skipped] = field(default_factory=list)
+    columns: str | None = None
 
 
 def part_of_folder(name: str) -> str | None:
