@@ -124,7 +124,8 @@ def _check_extent(columns: np.ndarray) -> None:
     if longest > _NEEDLE * middle and columns.shape[1] >= limits.FEWEST_POINTS:
         raise ReadError(
             "the points lie along one axis: a column is not a coordinate, or its units differ from "
-            "the others' (in a table, name degrees with --columns lon,lat,height)"
+            "the others' (longitude and latitude must be projected first, or named in a table "
+            "with --columns lon,lat,height)"
         )
 
 

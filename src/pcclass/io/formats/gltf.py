@@ -185,11 +185,9 @@ def _attributes(
         return asset.normalised(accessors[name], unpacked)
 
     attributes = {name: values(name) for name in accessors if name.startswith(needed)}
-    for name in accessors:
+    for name in (name for name in accessors if name.startswith(wanted)):
         with suppress(BROKEN):
-            if name.startswith(wanted) and len(found := values(name)) == len(
-                attributes["POSITION"]
-            ):
+            if len(found := values(name)) == len(attributes["POSITION"]):
                 attributes[name] = found
     return attributes, corners
 
