@@ -17,7 +17,7 @@ def test_episodes_follow_the_protocol():
     dataset = Dataset("made", tuple("abcde"), *parts, "", "", False, False, everything)
 
     episodes, notes = draw_episodes(
-        dataset, np.ones(len(test), bool), 3, 4, 20, np.random.default_rng(0)
+        dataset, np.arange(len(labels)), 3, 4, 20, np.random.default_rng(0)
     )
     assert len(episodes) == 20
     for examples, queries in episodes:

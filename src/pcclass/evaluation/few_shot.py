@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from pcclass.datasets import Dataset, Skipped, load_dataset
+from pcclass.datasets.splitting import object_groups
 from pcclass.errors import UsageError
 from pcclass.evaluation.conditions import Conditions
 from pcclass.evaluation.held_out import GENERATED_SPLIT_NOTE
 from pcclass.evaluation.results import Z_95, Estimate
-from pcclass.models.provenance import cloud_digests
 from pcclass.runtime.files import StrPath
 
 QUERIES_PER_CLASS = 20
@@ -110,6 +110,7 @@ def evaluate_few_shot(
     """
     from pcclass.banks import episode_accuracies
     from pcclass.models.point_sim import CONFIGS
+    from pcclass.runtime.openmp import torch_threads
 
     conditions = Conditions.parse(rotate, corrupt, points, seed)
     if model not in CONFIGS:
@@ -118,8 +119,7 @@ def evaluate_few_shot(
         raise UsageError("few-shot needs at least 2 ways, 1 shot and 2 episodes")
     dataset = load_dataset(data)
     rng = np.random.default_rng(seed)
-    is_new = ~np.isin(cloud_digests(dataset.test.points), cloud_digests(dataset.train.points))
-    drawn, notes = draw_episodes(dataset, is_new, ways, shots, episodes, rng)
+    drawn, notes = draw_episodes(dataset, object_groups(dataset), ways, shots, episodes, rng)
     if head is None and dataset.benchmark:
         notes.append("This is the paper's vote. --head ridge is more accurate.")
     head = head or ("vote" if dataset.benchmark else "ridge")
@@ -130,14 +130,12 @@ def evaluate_few_shot(
     for place, cloud in enumerate(conditions.apply(clouds[first_query:], rng), first_query):
         clouds[place] = np.resize(cloud, clouds.shape[1:])
     began = time.perf_counter()
-    accuracies = episode_accuracies(
-        clouds,
-        dataset.everything.labels[rows],
-        [(rows.searchsorted(examples), rows.searchsorted(queries)) for examples, queries in drawn],
-        model=model,
-        head=head,
-        device=device,
-    )
+    places = [(rows.searchsorted(shown), rows.searchsorted(asked)) for shown, asked in drawn]
+    labels = dataset.everything.labels[rows]
+    with torch_threads():
+        accuracies = episode_accuracies(
+            clouds, labels, places, model=model, head=head, device=device
+        )
     return FewShotResult(
         model=model,
         head=head,
@@ -155,7 +153,7 @@ def evaluate_few_shot(
 
 def draw_episodes(
     dataset: Dataset,
-    is_new: np.ndarray,
+    groups: np.ndarray,
     ways: int,
     shots: int,
     count: int,
@@ -163,12 +161,16 @@ def draw_episodes(
 ) -> tuple[list[Episode], list[str]]:
     """Return `count` episodes, and notes on where the data fall short of the protocol.
 
-    Queries come from the test objects that `is_new` (n,) marks as no copy of a training object.
+    `groups` (n,) give the first row of `dataset.everything` that holds each row's object. No query
+    is a copy of a training object, and in users' data no example is a copy of another.
     """
+    first_query = len(dataset.train)
+    is_new = groups[first_query:] >= first_query
+    is_example = dataset.benchmark | (groups[:first_query] == np.arange(first_query))
     every_class = [
         (
-            np.flatnonzero(dataset.train.labels == label),
-            np.flatnonzero(is_new & (dataset.test.labels == label)) + len(dataset.train),
+            np.flatnonzero(is_example & (dataset.train.labels == label)),
+            np.flatnonzero(is_new & (dataset.test.labels == label)) + first_query,
         )
         for label in range(len(dataset.classes))
     ]

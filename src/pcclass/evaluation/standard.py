@@ -3,7 +3,9 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from pcclass.datasets.named.catalogue import DATASETS
 from pcclass.errors import DatasetError, UsageError
 from pcclass.evaluation.conditions import Conditions
 from pcclass.evaluation.held_out import NO_MATCH, HeldOut, hold_out, match_classes
+from pcclass.evaluation.own_models import OwnModel, is_own_model, open_own_model
 from pcclass.evaluation.results import Evaluation, Mistake
 from pcclass.inference.classifier import Classifier
 from pcclass.inference.loading import load
@@ -27,9 +30,11 @@ _MISTAKES_KEPT = 24
 
 
 def evaluate(
-    model: Classifier | StrPath | None = None,
+    model: Classifier | StrPath | Callable[[Any], Any] | None = None,
     data: StrPath = "modelnet40",
     *,
+    labels: Sequence[str] | None = None,
+    input_points: int | None = None,
     head: str | None = None,
     scales: Sequence[int] | None = None,
     rotate: str = "none",
@@ -42,8 +47,36 @@ def evaluate(
 
     `rotate` is "none", "up", "so3" or "z-up"; each of `corrupt` is "KIND" or "KIND:AMOUNT";
     `points` thins each cloud. `seed` draws those three, and never moves the data's split.
+
+    The model may be your own `nn.Module`, function or ONNX file, from normalised clouds
+    (B, `input_points`, 3) to scores (B, K) for `labels`, which default to the data's classes.
     """
     conditions = Conditions.parse(rotate, corrupt, points, seed)
+    if is_own_model(model):
+        if head is not None or scales is not None or device == "cuda":
+            raise UsageError(
+                "head, scales and device are for pcclass's models;"
+                " a module runs where its weights are, and an ONNX file on the CPU"
+            )
+        with open_own_model(model, input_points, seed) as own:
+            dataset = load_dataset(data, points=own.points)
+            own = replace(own, labels=tuple(labels or own.labels or dataset.classes))
+            return _test(own.name, hold_out(own, dataset, data), dataset, conditions)
+    if labels is not None or input_points is not None:
+        raise UsageError("a pcclass model has its own labels and its own count of input points")
+
+    name, classifier, is_built_from_data = _opened(model, data, head, scales, device)
+    if isinstance(data, str) and data in DATASETS:  # Before a download, as --data may be missing.
+        _require_shared_class(DATASETS[data].classes, classifier.labels, data)
+    count = classifier.info.preprocessing.points
+    dataset = load_again(data, count) if is_built_from_data else load_dataset(data, points=count)
+    return _test(name, hold_out(classifier, dataset, data), dataset, conditions)
+
+
+def _opened(
+    model: Any, data: StrPath, head: str | None, scales: Sequence[int] | None, device: str
+) -> tuple[str, Classifier, bool]:
+    """The model's name for a reader, its classifier, and whether that was built from `data`."""
     is_built_from_data = False
     if not isinstance(model, Classifier):
         entry = registry.find(model)
@@ -58,14 +91,16 @@ def evaluate(
         name += f" ({model.info.config['head']})"
     elif model.scales is not None:
         name += f" (scales {', '.join(map(str, model.scales))})"
+    return name, model, is_built_from_data
 
-    if (
-        isinstance(data, str) and data in DATASETS
-    ):  # Before it is fetched, as --data may be missing.
-        _require_shared_class(DATASETS[data].classes, model.labels, data)
-    count = model.info.preprocessing.points
-    dataset = load_again(data, count) if is_built_from_data else load_dataset(data, points=count)
-    held_out = hold_out(model, dataset, data)
+
+def _test(name: str, held_out: HeldOut, dataset: Dataset, conditions: Conditions) -> Evaluation:
+    model = held_out.model
+    if held_out.recorded and conditions != Conditions(seed=conditions.seed):
+        raise DatasetError(
+            f"the network learnt from every object of {dataset.name}. To test it on changed"
+            " clouds, give other objects, or train with --validation 0.1, which keeps a test split"
+        )
     held_out, truth, left_out = _of_known_classes(held_out, dataset)
     predicted, confidence, mistakes, seconds = _classify(held_out, truth, conditions)
     return Evaluation(
@@ -90,7 +125,7 @@ def _of_known_classes(
     held_out: HeldOut, dataset: Dataset
 ) -> tuple[HeldOut, np.ndarray, dict[str, int]]:
     """Keep the objects whose class the model has. Also gives their labels, and who is left out."""
-    labels, classes = held_out.classifier.labels, held_out.split.labels[held_out.rows]
+    labels, classes = held_out.model.labels, held_out.split.labels[held_out.rows]
     if not len(classes):
         raise DatasetError(f"{dataset.name} has no objects to test")
     truth = match_classes(dataset.classes, labels)[classes]
@@ -112,22 +147,26 @@ def _classify(
     held_out: HeldOut, truth: np.ndarray, conditions: Conditions
 ) -> tuple[np.ndarray, np.ndarray, list[Mistake], float]:
     """Return each object's answer and confidence, the worst mistakes and the model's seconds."""
-    classifier, split, rows, _ = held_out
-    labels = classifier.labels
+    model, split, rows, _, recorded = held_out
+    labels = model.labels
     rng = np.random.default_rng(conditions.seed)
     predicted, confidence = np.empty(len(rows), np.int64), np.empty(len(rows))
     mistakes: list[Mistake] = []
     seconds = 0.0
     with progress.task("Testing", len(rows), "clouds") as task:
-        classifier.expect(len(rows))
-        classifier.probabilities(split.points[rows[:1]])  # Starting up is not part of the speed.
+        if isinstance(model, Classifier):
+            model.expect(len(rows))
+        model.probabilities(split.points[rows[:1]])  # Starting up is not part of the speed.
         for start in range(0, len(rows), _CHUNK):
             chunk = slice(start, start + _CHUNK)
             clouds = conditions.apply(split.points[rows[chunk]], rng)
             began = time.perf_counter()
-            probabilities = classifier.probabilities(clouds)
+            probabilities = model.probabilities(clouds)
             seconds += time.perf_counter() - began
             predicted[chunk], confidence[chunk] = probabilities.argmax(1), probabilities.max(1)
+            if recorded:  # The model ran only to be timed.
+                answers = [recorded[split.names[row]] for row in rows[chunk]]
+                predicted[chunk], confidence[chunk] = zip(*answers, strict=True)
             for i in start + np.flatnonzero(predicted[chunk] != truth[chunk]):
                 names = split.names[rows[i]], labels[truth[i]], labels[predicted[i]]
                 mistakes.append(Mistake(*names, float(confidence[i]), clouds[i - start].copy()))
@@ -137,7 +176,7 @@ def _classify(
 
 
 def _caveats(
-    classifier: Classifier, dataset: Dataset, conditions: Conditions, left_out: dict[str, int]
+    model: Classifier | OwnModel, dataset: Dataset, conditions: Conditions, left_out: dict[str, int]
 ) -> list[str]:
     notes = []
     if left_out:
@@ -147,7 +186,8 @@ def _caveats(
         )
     if dataset.skipped:
         notes.append(f"Objects that could not be read are left out: {len(dataset.skipped):,}.")
-    if classifier.info.preprocessing.pose == "upright" and not dataset.benchmark:
+    is_upright = isinstance(model, Classifier) and model.info.preprocessing.pose == "upright"
+    if is_upright and not dataset.benchmark:
         notes.append("This model needs y up. Unlike predict, eval takes each object as saved.")
     if conditions.rotate == "up" and not dataset.benchmark:
         notes.append("Objects were turned about y, whichever way is up in these files.")

@@ -1,6 +1,10 @@
 """pcclass eval"""
 
+import os
 import re
+import runpy
+import sys
+from contextlib import redirect_stdout
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,6 +30,27 @@ class Rotation(str, Enum):
     z_up = "z-up"
 
 
+Model = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        "-m",
+        metavar="NAME|FILE",
+        help="A name that `pcclass models` lists, a model file, or your own network as FILE.onnx "
+        "or FILE.py:NAME. Default: the bundled model.",
+    ),
+]
+Labels = Annotated[
+    str | None,
+    typer.Option(
+        metavar="A,B,...|FILE",
+        help="Your own network's classes, in the order of its scores. Default: the data's.",
+    ),
+]
+InputPoints = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="The points that your own network takes. Default: 1024."),
+]
 Rotate = Annotated[
     Rotation, typer.Option(help="Turn each test cloud: about y, any way, or from Y-up to Z-up.")
 ]
@@ -63,8 +88,10 @@ Csv = Annotated[
 
 
 def evaluate(
-    model: options.Model = None,
+    model: Model = None,
     data: options.Data = "modelnet40",
+    labels: Labels = None,
+    input_points: InputPoints = None,
     head: options.Head = None,
     rotate: Rotate = Rotation.none,
     corrupt: Corrupt = None,
@@ -94,8 +121,10 @@ def evaluate(
     }
     result: Evaluation | FewShotResult
     if few_shot is not None:
-        if report or csv or scales:
-            raise UsageError("--few-shot does not go with --report, --csv or --scales")
+        if report or csv or scales or labels or input_points:
+            raise UsageError(
+                "--few-shot does not go with --report, --csv, --scales, --labels or --input-points"
+            )
         settings |= _ways_and_shots(few_shot) | ({"episodes": episodes} if episodes else {})
         result = evaluation.evaluate_few_shot(model or "point-sim", **settings)
         _show(result, json)
@@ -103,7 +132,12 @@ def evaluate(
         if episodes:
             raise UsageError("--episodes needs --few-shot")
         _check_outputs(report, csv)
-        result = evaluation.evaluate(model, scales=_sizes(scales), **settings)
+        settings |= {
+            "labels": _names(labels),
+            "input_points": input_points,
+            "scales": _sizes(scales),
+        }
+        result = evaluation.evaluate(_named(model), **settings)
         try:
             if csv:
                 result.save_csv(csv)
@@ -115,6 +149,31 @@ def evaluate(
             _show(result, json)
     if result.skipped:
         raise typer.Exit(1)
+
+
+def _named(model: str | None) -> Any:
+    """`model` itself, or for FILE.py:NAME what running that file defines as NAME."""
+    if not (match := re.fullmatch(r"(.+\.py)(?::(\w+))?", model or "")):
+        return model
+    script, name = Path(match[1]), match[2]
+    if name is None:
+        raise UsageError(f"name the network that {script} defines, as in {script}:model")
+    sys.path.insert(0, str(script.resolve().parent))  # For its imports, as `python FILE` does.
+    with redirect_stdout(sys.stderr):  # Stdout may be JSON.
+        found = runpy.run_path(str(script)).get(name)
+    if not callable(found) or isinstance(found, type):
+        raise UsageError(f"{script} must set {name} to a network, or to a function of clouds")
+    return found
+
+
+def _names(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    is_file = os.path.isfile(text)
+    names = (
+        Path(text).read_text("utf-8-sig", "replace").splitlines() if is_file else text.split(",")
+    )
+    return [name.strip() for name in names if name.strip()]
 
 
 def _ways_and_shots(text: str) -> dict[str, int]:
