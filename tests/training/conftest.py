@@ -33,12 +33,13 @@ def data(tmp_path_factory, write_data):
 def tiny(data):
     """The arguments that train a tiny network on `data`. Later options replace earlier ones."""
 
-    def tiny(output, *more, model="point-simp"):
+    def tiny(output, *more, model="point-simp", quick=True):
+        shortcuts = ("--validation", 0.1, "--strangers", 0) if quick else ()
         settings = f"{TINY[model]} embedding=16 neighbours=4 head=[16]".split()
         return [
             *("train", "--model", model, *(f"--set={setting}" for setting in settings)),
             *("--data", data, "--points", 128, "--batch-size", 8, "--device", "cpu"),
-            *("--threads", 1, "-o", output, *more),
+            *("--threads", 1, *shortcuts, "-o", output, *more),
         ]
 
     return tiny
@@ -70,5 +71,5 @@ def before_step(monkeypatch):
 
 @pytest.fixture
 def few_strangers(monkeypatch):
-    """Spares an any-pose run most of its own frames."""
-    monkeypatch.setattr("pcclass.training.any_pose._STRANGERS", (32, 32))
+    """Spares a run most of its generated shapes."""
+    monkeypatch.setattr("pcclass.training.strangers._COUNTS", (32, 32))

@@ -6,12 +6,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pcclass.clouds.normalise import Preprocessing, prepare
 from pcclass.models.networks import build_network, network_config
+from pcclass.models.registry import ARCHITECTURES
 from pcclass.models.store import open_model
 from pcclass.ops.dispatch import use_backend
-from pcclass.training.augmentation import augment, mix, normalise
+from pcclass.ops.normalise import normalise
+from pcclass.training.augmentation import augment, mix
 from pcclass.training.learner import Learner
 from pcclass.training.optimisers import orthogonalise
-from pcclass.training.recipes import DEFAULT_AUGMENTATION, PAPER_RECIPES, Augmentation, Recipe
+from pcclass.training.recipes import DEFAULT_AUGMENTATION, Augmentation, Recipe, preset
 from pcclass.training.run import round_to_half
 
 
@@ -63,7 +65,8 @@ def test_orthogonalising_evens_out_singular_values(shape):
 def test_schedules():
     rates = [Recipe(rate=1, warmup=0.2).rate_at(at) for at in (0, 0.2, 0.6, 1)]
     assert rates == pytest.approx([0.05, 1, 0.5, 0])
-    rates = [PAPER_RECIPES["pointformer"].rate_at(at) for at in (0, 1 / 3, 1)]
+    paper = preset("paper", "pointformer", "paper", "upright", False)
+    rates = [paper.rate_at(at) for at in (0, 1 / 3, 1)]
     assert rates == pytest.approx([0.1, 0.07525, 0.001])
 
 
@@ -101,7 +104,7 @@ def test_the_average_follows_the_weights(clouds):
     torch.testing.assert_close(learner.averaged.head[-1].bias, torch.stack(history).mean(0))
 
 
-@pytest.mark.parametrize("architecture", PAPER_RECIPES)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_step_is_the_same_operations_whatever_its_batch_and_rate(clouds, architecture):
     """What a CUDA graph needs: no value read back, and none that changes held as a constant."""
 
@@ -124,7 +127,7 @@ def test_a_step_is_the_same_operations_whatever_its_batch_and_rate(clouds, archi
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("model", PAPER_RECIPES)
+@pytest.mark.parametrize("model", ARCHITECTURES)
 @pytest.mark.parametrize("graphs", ["--cuda-graphs", "--no-cuda-graphs"])
 def test_training_on_a_card_learns(run, tiny, tmp_path, model, graphs):
     options = ("--epochs=25", "--rate=0.02", "--device=cuda", graphs)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 
+import pcclass
 from pcclass.models.store import open_model, read_info
 from pcclass.training import checkpoint, loop
 from pcclass.training.checkpoint import load_checkpoint
@@ -148,3 +149,43 @@ def test_the_schedule_fits_a_time_limit_across_a_pause_and_a_resume(
     rates = [record["rate"] for record in records]
     assert records[-1]["seconds"] == 40 and 30 <= records[-1]["step"] < 40
     assert rates == sorted(set(rates), reverse=True) and rates[-1] == 0
+
+
+def test_a_second_run_with_one_name_is_refused_while_the_first_goes_on(
+    run, tiny, data, tmp_path, before_step
+):
+    refusals = []
+
+    def second_runs(learner):
+        for name, more in [("m", {"overwrite": True}), ("m.safetensors", {"resume": True})]:
+            with pytest.raises(pcclass.UsageError, match="another run") as refusal:
+                pcclass.train("point-simp", data=data, output=tmp_path / name, **more)
+            refusals.append(refusal)
+
+    arguments = tiny(tmp_path / "m", "--epochs=1")
+    before_step(1, second_runs)
+    assert run(*arguments).code == 0 and len(refusals) == 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "m.log.jsonl"]
+
+
+def test_a_model_that_appears_during_a_run_stays_and_so_does_the_run(
+    run, tiny, trained, tmp_path, before_step
+):
+    output, arguments = tmp_path / "m", tiny(tmp_path / "m", "--epochs=1")
+    before_step(1, lambda learner: shutil.copy(trained[0], output))
+    for more in ([], ["--resume"]):
+        result = run(*arguments, *more)
+        assert result.code == 2 and "written by something else" in result.err
+    assert output.read_bytes() == trained[0].read_bytes()
+    output.rename(tmp_path / "other")
+    assert "resuming from epoch 1" in run(*arguments, "--resume").err
+    assert read_info(output).training["epochs"] == 1
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.log.jsonl", "m.checkpoint", "curves.png"])
+def test_even_overwrite_spares_a_file_that_pcclass_did_not_write(run, tiny, tmp_path, name):
+    (mine := tmp_path / name).write_text('{"epoch": 1, "loss": 0.5}\n')
+    more = ("--epochs=1", "--overwrite", "--plot", tmp_path / "curves.png")
+    result = run(*tiny(tmp_path / "m.safetensors", *more))
+    assert result.code == 2 and f"{mine} exists and is not" in result.err
+    assert list(tmp_path.iterdir()) == [mine] and "0.5" in mine.read_text()

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 import pcclass
 from pcclass.models.store import open_model, read_info
 from pcclass.models.torch_scorer import stored_network
+from pcclass.training.plan import validation_split
 
 
 def answers(model, names=shapes.CLASSES):
@@ -72,13 +73,6 @@ def test_pointformer_learns_and_takes_settings(run, tiny, tmp_path):
     assert "<svg" in (tmp_path / "c.svg").read_text()
 
 
-def test_a_few_objects_in_uneven_classes_need_no_options(run, tiny, write_data, tmp_path):
-    few = write_data(tmp_path / "few", {"chair": 9, "shelf": 2, "table": 1})
-    assert run(*tiny(tmp_path / "m", "--data", few, "--batch-size", 16)).code == 0
-    assert read_info(tmp_path / "m").training["epochs"] == 300
-    assert answers(tmp_path / "m") == list(shapes.CLASSES)
-
-
 def test_without_validation_the_model_says_so(run, tiny, tmp_path):
     result = run(*tiny(tmp_path / "m", "--epochs", 1, "--validation", 0))
     training = read_info(tmp_path / "m").training
@@ -98,6 +92,7 @@ def test_fine_tuning_keeps_the_body_and_shared_classes(trained, write_data, tmp_
     folder = write_data(tmp_path / "new", {"table": 4, "chair": 4}, lambda n: n.replace("ch", "z"))
     state = torch.get_rng_state()
     options = {"start_from": trained[0], "data": folder, "batch_size": 8, "device": "cpu"}
+    options |= {"validation": 0.1, "strangers": 0}
     with torch.no_grad():
         frozen = pcclass.train(output=tmp_path / "frozen", epochs=1, rate=0, **options)
     assert torch.equal(state, torch.get_rng_state())
@@ -115,6 +110,7 @@ def test_fine_tuning_keeps_the_body_and_shared_classes(trained, write_data, tmp_
     assert answers(tuned, ["table", "chair"]) == ["table", "zair"]
 
 
+@pytest.mark.usefixtures("few_strangers")
 @pytest.mark.parametrize("points", [128, 1500])
 def test_fine_tuning_remembers_what_the_source_learnt(trained, data, write_data, tmp_path, points):
     new = write_data(tmp_path / "new", {"table": 10, "chair": 10})
@@ -130,7 +126,7 @@ def test_fine_tuning_remembers_what_the_source_learnt(trained, data, write_data,
 @pytest.mark.usefixtures("few_strangers")
 def test_the_joined_default_model_can_be_fine_tuned(write_data, tmp_path):
     new = write_data(tmp_path / "new", {"table": 3, "chair": 3}, lambda n: n.replace("ch", "z"))
-    options = {"data": new, "output": tmp_path / "m", "epochs": 1, "rate": 0, "device": "cpu"}
+    options = {"data": new, "output": tmp_path / "m", "epochs": 1, "rate": 0, "validation": 0}
     info, tensors = open_model(pcclass.train(start_from="default", **options))
     default = pcclass.load()
     assert info.labels == ("table", "zair") and info.config["members"] == 2
@@ -150,7 +146,7 @@ def test_an_any_pose_network_names_turned_objects_and_can_be_fine_tuned(
 
     # Table's output is kept; so are those after the classes, unless the pose has none.
     new = write_data(tmp_path / "new", {"table": 3, "chair": 3}, lambda n: n.replace("ch", "z"))
-    options = {"start_from": tmp_path / "m", "data": new, "epochs": 1, "rate": 0, "batch_size": 8}
+    options = {"start_from": tmp_path / "m", "data": new, "epochs": 1, "rate": 0, "validation": 0}
     old = stored_network(*open_model(tmp_path / "m")).head[-1].weight
     for pose, extra in [(None, old[3:]), ("as-saved", old[:0])]:
         info, tensors = open_model(pcclass.train(output=tmp_path / str(pose), pose=pose, **options))
@@ -165,7 +161,13 @@ def test_a_generated_split_is_announced_and_copies_are_not_validated_on(run, tin
         shutil.copy(path, path.with_stem(f"copy of {path.stem}"))
     result = run(*tiny(tmp_path / "m", "--epochs=1", "--data", data))
     assert "6 of 30 objects form a seeded, stratified one" in result.err
-    assert read_info(tmp_path / "m").training["validation_objects"] == 3 * 2
+    dataset = pcclass.load_dataset(data)
+    kept, held_out = (
+        {dataset.train.names[row].replace("copy of ", "") for row in rows}
+        for rows in validation_split(dataset, 0.1)
+    )
+    assert not kept & held_out
+    assert read_info(tmp_path / "m").training["validation_objects"] == 2 * len(held_out)
 
 
 def test_a_lone_class_is_named(run, tiny, data, tmp_path):

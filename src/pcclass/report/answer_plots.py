@@ -43,7 +43,7 @@ class AnswerPlots:
     def __init__(self, classifier: Classifier, target: StrPath, several: bool = False) -> None:
         self._classifier, self._target, self._several = classifier, Path(target), several
         self._taken: set[str] = set()
-        self._attends = classifier.info.architecture == "pointformer"
+        self._attends = getattr(classifier.scorer, "attends", False)
         self._as_ply = self._target.suffix.lower() == ".ply"
         if not self._as_ply:
             # Of several pictures, none takes the target's own name.

@@ -1,5 +1,5 @@
-"""Training Point-SimP and PointFormer."""
+"""Training a network. `run.train` has the whole sequence."""
 
-from pcclass.training.plan import Trained, train
+from pcclass.training.run import Trained, train
 
 __all__ = ["Trained", "train"]

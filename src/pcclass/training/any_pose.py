@@ -16,12 +16,11 @@ from pcclass.clouds.normalise import prepare_in_own_frame
 from pcclass.datasets import Split
 from pcclass.io import clean_cloud
 from pcclass.models.scoring import DIRECTIONS
-from pcclass.models.store import ModelInfo
 from pcclass.runtime import progress
 from pcclass.training.augmentation import augment, mix
 from pcclass.training.objective import Objective
 from pcclass.training.recipes import Recipe
-from pcclass.training.strangers import stranger
+from pcclass.training.strangers import stranger_count, strangers
 
 # Each object's views: the damage, and the range of its amount. The first view is whole.
 _VIEWS = (
@@ -33,8 +32,7 @@ _VIEWS = (
     ("outliers", (0.003, 0.03)),
 )
 _VIEW_ODDS = (0.58, 0.1, 0.1, 0.08, 0.08, 0.06)
-_STRANGER_SHARE = 0.1
-_STRANGERS = (512, 20_000)  # The fewest and the most; between them, two for each object.
+_FEWEST_STRANGERS = 0.1  # For each cloud: "none of these" is an output, whatever the recipe.
 # Shares of each batch that get more than the recipe's augmentation.
 _HARSH = (
     (0.17, {"dropout": 0.87}),
@@ -51,8 +49,8 @@ _ROWS_AT_ONCE = 256
 class AnyPose(Objective):
     """Classifying clouds in their own frames, and naming the pose that they were saved in."""
 
-    def __init__(self, split: Split, info: ModelInfo, recipe: Recipe, device: str):
-        super().__init__(split, info, recipe, device)
+    def __init__(self, split: Split, class_count: int, recipe: Recipe, device: str):
+        super().__init__(split, class_count, recipe, device)
         self.object_count = len(split)
         views, frames = _pool(self.points.cpu().numpy(), split.labels)
         self.points = torch.from_numpy(views).to(device)
@@ -60,14 +58,15 @@ class AnyPose(Objective):
         self.view_odds = torch.tensor(_VIEW_ODDS, device=device)
         self.directions = torch.tensor(DIRECTIONS.T, dtype=torch.float32, device=device)
 
-    def batch(self, indices: Tensor, seed: int, progress: float) -> tuple[Tensor, ...]:
+    def batch(self, indices: Tensor) -> tuple[Tensor, ...]:
         """(points, class weights with "none of these" last, direction weights (B, 3, 6))."""
-        size, extra = len(indices), max(1, round(_STRANGER_SHARE * len(indices)))
+        size = len(indices)
+        extra = max(1, round(max(self.recipe.strangers, _FEWEST_STRANGERS) * size))
         views = torch.multinomial(self.view_odds, size, replacement=True)
         first_stranger = len(_VIEWS) * self.object_count
-        strangers = torch.randint(first_stranger, len(self.points), (extra,), device=self.device)
+        others = torch.randint(first_stranger, len(self.points), (extra,), device=self.device)
         order = torch.randperm(size + extra, device=self.device)
-        rows = torch.cat([views * self.object_count + indices, strangers])[order]
+        rows = torch.cat([views * self.object_count + indices, others])[order]
         labels = functional.pad(self.labels[indices], (0, extra), value=self.class_count)[order]
 
         classes = (
@@ -124,8 +123,7 @@ def _pool(clouds: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """
     rng = np.random.default_rng(0)
     count = clouds.shape[1]
-    strangers = int(np.clip(2 * len(clouds), *_STRANGERS))
-    total = len(_VIEWS) * len(clouds) + strangers
+    total = len(_VIEWS) * len(clouds) + stranger_count(len(clouds))
     points, frames = np.empty((total, count, 3), np.float16), np.empty((total, 3, 3), np.float32)
     done = 0
 
@@ -146,8 +144,7 @@ def _pool(clouds: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarra
             for start in range(0, len(clouds), _ROWS_AT_ONCE):
                 add(damaged(clouds[start : start + _ROWS_AT_ONCE], view))
         while done < total:
-            made = [stranger(clouds, labels, rng) for _ in range(min(32, total - done))]
-            part = np.stack([np.resize(cloud, (count, 3)) for cloud in made])
+            part = strangers(min(32, total - done), clouds, labels, rng)
             # Strangers are damaged as objects are, or damage itself would mean "known".
             add(damaged(part, rng.choice(len(_VIEWS), p=_VIEW_ODDS)))
     return points, frames

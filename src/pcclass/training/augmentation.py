@@ -5,21 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from pcclass.ops.normalise import normalise
 from pcclass.training.recipes import Augmentation
-
-
-def normalise(points: Tensor, distinct: Tensor | None = None) -> Tensor:
-    """Centre (B, N, 3) clouds on their means and fit them in the unit sphere, as inference does.
-
-    Points past each cloud's first `distinct` (B, 1) are repeats, and stay out of its mean.
-    """
-    size = points.shape[1]
-    if distinct is None:
-        distinct = torch.full((len(points), 1), size, device=points.device)
-    weights = (torch.arange(size, device=points.device) < distinct) / distinct.to(points.dtype)
-    centred = points - weights[:, None] @ points
-    radii = torch.linalg.vector_norm(centred, dim=2, keepdim=True).amax(dim=1, keepdim=True)
-    return centred / radii.clamp_min(torch.finfo(radii.dtype).tiny)
 
 
 def augment(points: Tensor, augmentation: Augmentation, count: int) -> Tensor:

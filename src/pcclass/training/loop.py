@@ -61,7 +61,7 @@ class Loop:
             deferred_signals() as signals,
             bar if rank() == 0 else nullcontext(progress.Task()) as task,
         ):
-            self._save()  # At once: it claims the output's name and shows that it can be written.
+            self._save()  # At once, to show that it can be written.
             if rank() == 0:
                 self.files.write_log(position.records)
             saved_at, lap_start = position.seconds, time.monotonic()
@@ -96,7 +96,7 @@ class Loop:
         count = min(most, per_epoch - position.step % per_epoch)
         losses = torch.empty(count, device=self.learner.device)
         for index in range(count):
-            batch = self.batches.at(position.step, self.done)
+            batch = self.batches.at(position.step)
             rate = self.plan.recipe.rate_at(self.done)
             losses[index] = self.learner.step(batch, position.step, rate)
             position.step += 1

@@ -6,10 +6,15 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args, get_origin
 
 from pcclass.errors import UsageError
+from pcclass.models import registry
 
-DEFAULT_EPOCHS = 60
-# An epoch of a small dataset is a step or two, so the default length is also bounded in steps.
-FEWEST_DEFAULT_STEPS = 300
+DataKind = Literal["benchmark", "own", "few"]  # "few" is own data with few examples.
+
+# The fewest epochs and steps of a run of default length. An epoch of small data is a step or two.
+DEFAULT_LENGTH = {"benchmark": (60, 300), "own": (60, 300), "few": (20, 100)}
+# With few classes, nothing else shows a network what lies outside them.
+STRANGERS = {"benchmark": 0.0, "own": 0.25, "few": 0.5}
+FINE_TUNING_RATE_SHARE = 0.3
 
 
 def _number(default: float | None, lowest: float, highest: float = math.inf) -> Any:
@@ -70,16 +75,17 @@ class Recipe(_Checked):
     final_rate: float = _number(0.0, 0, 1)  # As a share of `rate`.
     smoothing: float = _number(0.2, 0, 0.9)
     averaging: float = _number(0.02, 0, 1)  # Weights are averaged over about this last share.
+    strangers: float = _number(0.0, 0, 4)  # Generated shapes of no class, for each cloud.
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def steps_per_epoch(self, cloud_count: int) -> int:
         """The batches in one pass over `cloud_count` clouds."""
         return math.ceil(cloud_count / self.batch_size)
 
-    def default_epochs(self, cloud_count: int) -> int:
+    def default_epochs(self, cloud_count: int, data: DataKind) -> int:
         """The length of a run that was given neither epochs nor a time limit."""
-        steps = self.steps_per_epoch(cloud_count)
-        return max(DEFAULT_EPOCHS, math.ceil(FEWEST_DEFAULT_STEPS / steps))
+        epochs, steps = DEFAULT_LENGTH[data]
+        return max(epochs, math.ceil(steps / self.steps_per_epoch(cloud_count)))
 
     def rate_at(self, progress: float) -> float:
         """The learning rate when `progress` (0 to 1) of the run is done."""
@@ -90,52 +96,34 @@ class Recipe(_Checked):
         return self.rate * (self.final_rate + (1 - self.final_rate) * left)
 
 
-PAPER_RECIPES = {
-    "point-simp": Recipe(
-        epochs=300,
-        batch_size=32,
-        optimiser="adam",
-        rate=1e-3,
-        weight_decay=1e-4,
-        warmup=0.0,
-        decay="cosine",
-        smoothing=0.0,
-        averaging=0.0,
-        # The paper prints a jitter of 0.1, which would bury the shape; 0.01 is the usual value.
-        augmentation=Augmentation(scale=1.5, jitter=0.01, dropout=0.875),
-    ),
-    "pointformer": Recipe(
-        epochs=250,
-        batch_size=36,
-        optimiser="sgd",
-        rate=0.1,
-        weight_decay=1e-4,
-        warmup=0.0,
-        decay="cosine",
-        final_rate=0.01,
-        averaging=0.0,
-        augmentation=Augmentation(scale=1.5, shift=0.2),
-    ),
-}
-
 # Saved poses get gentler changes: proportions and handedness may be what tells classes apart.
 DEFAULT_AUGMENTATION = {
     "upright": Augmentation(scale=1.3, shift=0.03, dropout=0.25, mirror=0.5),
     "as-saved": Augmentation(scale=1.1, shift=0.03, dropout=0.5),
     "any": Augmentation(scale=1.2, shift=0.03, dropout=0.25),
 }
-FINE_TUNING_RATE_SHARE = 0.3
 
 
-def preset(name: str, architecture: str, size: str | None, pose: str, fine_tuning: bool) -> Recipe:
+def preset(
+    name: str,
+    architecture: str,
+    size: str | None,
+    pose: str,
+    fine_tuning: bool,
+    data: DataKind = "benchmark",
+) -> Recipe:
     """The recipe called `name`: "default", or "paper" for the architecture's own."""
     if name not in ("default", "paper"):
         raise UsageError(f"recipe must be one of default, paper, not {name!r}")
     if pose not in DEFAULT_AUGMENTATION:
         raise UsageError(f"pose must be one of {', '.join(DEFAULT_AUGMENTATION)}, not {pose!r}")
-    recipe = Recipe(augmentation=DEFAULT_AUGMENTATION[pose])
+    recipe = Recipe(augmentation=DEFAULT_AUGMENTATION[pose], strangers=STRANGERS[data])
     if name == "paper":
-        recipe = PAPER_RECIPES[architecture]
+        paper = dict(registry.architecture(architecture).paper_recipe)
+        recipe = Recipe(augmentation=Augmentation(**paper.pop("augmentation", {})), **paper)
+    elif data == "few":
+        augmentation = replace(recipe.augmentation, scale=1.3, dropout=0.25)
+        recipe = replace(recipe, batch_size=12, augmentation=augmentation)
     elif size == "paper":  # Its activations take gigabytes.
         recipe = replace(recipe, batch_size=32)
     return replace(recipe, rate=recipe.rate * FINE_TUNING_RATE_SHARE) if fine_tuning else recipe

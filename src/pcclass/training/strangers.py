@@ -8,6 +8,7 @@ from pcclass.clouds.damage import random_rotations
 from pcclass.clouds.rotations import CUBE_ROTATIONS
 
 _MIRROR = np.array([-1.0, 1.0, 1.0])
+_COUNTS = (512, 20_000)  # The fewest and the most; between them, two for each object.
 
 
 @dataclass
@@ -46,8 +47,20 @@ class _Part:
         return np.sqrt(section * section + z * z) if self.round_ends else np.maximum(section, z)
 
 
-def stranger(clouds: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """An (m, 3) cloud that belongs to none of the classes of the (n, P, 3) normalised `clouds`."""
+def stranger_count(object_count: int) -> int:
+    """How many strangers to make for a run."""
+    return int(np.clip(2 * object_count, *_COUNTS))
+
+
+def strangers(
+    count: int, clouds: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """(count, P, 3) clouds that belong to none of the classes of (n, P, 3) normalised `clouds`."""
+    made = (_stranger(clouds, labels, rng) for _ in range(count))
+    return np.stack([np.resize(cloud, clouds.shape[1:]) for cloud in made])
+
+
+def _stranger(clouds: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     count, kind = clouds.shape[1], rng.random()
     if kind < 0.25 and labels.min() < labels.max():
         return _joined(clouds, labels, rng)

@@ -46,7 +46,7 @@ def train(
     data: options.Data = "modelnet40",
     pose: Annotated[
         str | None,
-        _main("POSE", "upright, as-saved or any. Default: upright on a benchmark, else as-saved."),
+        _main("POSE", "upright, as-saved or any. Default: chosen from the data."),
     ] = None,
     output: Annotated[
         Path | None,
@@ -85,13 +85,18 @@ def train(
     averaging: Annotated[
         float | None, _recipe("SHARE", "Average the weights over this last part of the run.")
     ] = None,
+    strangers: Annotated[
+        float | None, _recipe("X", "Generated shapes of no class, for each cloud of a batch.")
+    ] = None,
     augment: Annotated[
         list[str] | None,
         _recipe("KEY=VALUE", "Change scale, shift, jitter, dropout, mirror, turn or mix."),
     ] = None,
     validation: Annotated[
         float | None,
-        _recipe("SHARE", "Training data held out. Default: a tenth, up to about 500 objects."),
+        _recipe(
+            "SHARE", "Training data held out. Default: a tenth; small data are cross-validated."
+        ),
     ] = None,
     resume: Annotated[bool, _run(None, "Continue a stopped run.", "--resume")] = False,
     overwrite: Annotated[
@@ -111,12 +116,14 @@ def train(
 ) -> None:
     """Train Point-SimP or PointFormer, or fine-tune one on your own classes."""
     from pcclass import training
+    from pcclass.runtime.allocator import keep_freed_memory
     from pcclass.training.options import parse_settings
 
     if plot:
         from pcclass.report import plots
 
         plots.check_plot_target(plot)
+    keep_freed_memory()
     trained = training.train(
         model,
         data=data,
@@ -147,11 +154,12 @@ def train(
         final_rate=final_rate,
         smoothing=smoothing,
         averaging=averaging,
+        strangers=strangers,
     )
     if rank() != 0:
         return
     if trained.validation_accuracy is not None:
-        message(f"The saved model's validation accuracy is {trained.validation_accuracy:.1%}")
+        message(f"Validation accuracy: {trained.validation_accuracy:.1%}")
     print(printable(str(trained.path)), flush=True)
     if plot:
         plots.plot_training(trained.read_log(), plot)
