@@ -110,7 +110,7 @@ def test_a_network_is_not_scored_on_what_it_saw(run, evaluate, pointformer, tmp_
     save_model(model, replace(info, training={"seen": seen_record(dataset.train.points)}), tensors)
     assert names(evaluate(model, data)) == set(dataset.test.names)
 
-    shapes.write_obj(data / "chair" / "00.obj", "chair", 77)
+    shapes.write_obj(data / "chair" / "00.obj", "chair", 391)  # Unlike the other chairs.
     shutil.copy(data / dataset.train.names[0], data / "chair" / "renamed.obj")
     assert names(evaluate(model, data)) == {*dataset.test.names, "chair/00.obj"}
 

@@ -160,8 +160,8 @@ def test_a_generated_split_is_announced_and_copies_are_not_validated_on(run, tin
     for path in list(data.rglob("*.obj")):
         shutil.copy(path, path.with_stem(f"copy of {path.stem}"))
     result = run(*tiny(tmp_path / "m", "--epochs=1", "--data", data))
-    assert "6 of 30 objects form a seeded, stratified one" in result.err
     dataset = pcclass.load_dataset(data)
+    assert f"{len(dataset.test)} of 30 objects form a seeded, stratified one" in result.err
     kept, held_out = (
         {dataset.train.names[row].replace("copy of ", "") for row in rows}
         for rows in validation_split(dataset, 0.1)

@@ -114,7 +114,7 @@ def evaluate_few_shot(
 
     conditions = Conditions.parse(rotate, corrupt, points, seed)
     if model not in CONFIGS:
-        raise UsageError(f"few-shot needs a model that is not trained: {', '.join(CONFIGS)}")
+        raise UsageError(f"few-shot needs a point model that is not trained: {', '.join(CONFIGS)}")
     if ways < 2 or shots < 1 or episodes < 2:
         raise UsageError("few-shot needs at least 2 ways, 1 shot and 2 episodes")
     dataset = load_dataset(data)

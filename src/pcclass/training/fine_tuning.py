@@ -44,7 +44,7 @@ def open_pretrained(model: StrPath) -> Pretrained:
         if info.architecture != "bank":
             digest = hashlib.sha256(entry.path.read_bytes()).hexdigest()
             return Pretrained(entry.name, info, tensors, digest)
-    raise UsageError(f"{model} is a bank, which has no weights to fine-tune")
+    raise UsageError(f"cannot fine-tune {model}: --from takes a point network, not a bank or open")
 
 
 def first_network(info: ModelInfo, source: Pretrained | None) -> torch.nn.Module:
