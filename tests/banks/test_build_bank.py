@@ -57,7 +57,8 @@ def encoded(monkeypatch):
     counts, original = [], Encoding.run
 
     def counting(self, clouds, rows, pose):
-        counts.append(len(rows))
+        if len(rows) < 100:  # Not the backdrop.
+            counts.append(len(rows))
         return original(self, clouds, rows, pose)
 
     monkeypatch.setattr(Encoding, "run", counting)
@@ -169,7 +170,7 @@ def test_adding_encodes_only_what_is_new(build, tmp_path, bank, encoded):
     # The same name as a stored object, but another shape.
     assert build(write_clouds(tmp_path / "f", chair=some("chair", 1, 9)), "--add")["objects"] == 9
     assert build(data, "--add")["objects"] == 9
-    assert encoded == [2, 1]
+    assert encoded == [2, 2, 1, 1]  # In each pose.
     assert labels_of(bank, [shapes.cloud(n, POINTS, 50) for n in shapes.CLASSES]) == [
         *shapes.CLASSES
     ]
@@ -235,6 +236,8 @@ def test_only_what_can_be_built_again_is_replaced(build, run, tmp_path, bank):
     assert "trained network" in refusal("--data", data)
     safetensors.numpy.save_file({"weights": np.ones(9)}, bank)
     assert "not a model" in refusal("--data", data)
+    bank.unlink()
+    build(data)
     bank.write_bytes(bank.read_bytes()[:-1])
     build(data)
     assert "--add needs --data" in refusal("--add")
@@ -262,7 +265,8 @@ def test_switches_are_stored_and_change_the_features(build, tmp_path, bank):
         build(data, switch, "--head", "vote")
         model = pcclass.load(bank)
         features.add(model.tensors["features.final"].tobytes())
-        assert model.scores(some("chair", 1)).familiarity[0] == pytest.approx(1, abs=0.01)
+        [[(_, _, similarity)]] = model.scorer.nearest(model.prepare(some("chair", 1)), 1)
+        assert similarity == pytest.approx(1, abs=0.01)
     assert len(features) == 3
 
 
@@ -288,10 +292,13 @@ def test_test_folders_are_never_stored_and_stored_objects_can_be_taken_out(build
     data = shapes.write_folders(tmp_path / "d", train=3, test=1)
     assert build(data)["objects"] == 9
     dataset, (info, tensors) = pcclass.load_dataset(data, points=POINTS), store.open_model(bank)
-    assert banks.without_objects(info, tensors, dataset.test.points)[1] is tensors
-    smaller = banks.without_objects(info, tensors, dataset.train.points[:2])
-    assert banks.stores(*smaller, dataset.train.points).tolist() == [False] * 2 + [True] * 7
-    assert unpack_objects(smaller[1]).names == list(dataset.train.names[2:])
+    assert banks.without_objects(info, tensors, dataset)[1] is tensors
+    for path in data.glob("chair/train/[01].obj"):
+        path.rename(data / "chair" / "test" / path.name)
+    dataset = pcclass.load_dataset(data, points=POINTS)
+    smaller = banks.without_objects(info, tensors, dataset)
+    assert banks.stores(*smaller, dataset).tolist() == [True] * 7 + [False] * 5
+    assert unpack_objects(smaller[1]).names == list(dataset.train.names)
 
 
 @pytest.mark.parametrize("head", ["vote", "ridge"])

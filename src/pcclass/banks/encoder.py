@@ -13,6 +13,9 @@ from pcclass.clouds.normalise import Batch, Preprocessing, prepare
 from pcclass.models.point_sim import PointSim, PointSimConfig
 from pcclass.runtime import devices, distributed, progress
 
+# Geometry is stored in half precision. These vary too little about their mean for that.
+_FULL_PRECISION = ("final", "stages", "size")
+
 
 @dataclass(frozen=True)
 class BankEncoder:
@@ -43,10 +46,6 @@ class BankEncoder:
         *earlier, final = (model.pool(features) for _, features in model.stages(points))
         blocks.update(final=final, stages=torch.cat(earlier, 1))
         return {**blocks, **describe(points, self.geometry)}
-
-
-# Geometry is stored in half precision. These vary too little about their mean for that.
-_FULL_PRECISION = ("final", "stages", "size")
 
 
 @dataclass(frozen=True)

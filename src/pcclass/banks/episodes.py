@@ -13,8 +13,10 @@ from pcclass.banks.heads.examples import Examples
 from pcclass.banks.heads.similarity import take
 from pcclass.banks.recipe import BankRecipe
 from pcclass.runtime import devices, progress
+from pcclass.runtime.openmp import torch_threads
 
 
+@torch_threads()
 def episode_accuracies(
     clouds: np.ndarray,
     labels: np.ndarray,

@@ -120,24 +120,31 @@ def find_copies(clouds: Clouds, kinds: np.ndarray | None = None) -> np.ndarray:
     return groups
 
 
-def recognise(known: Signatures, new: Signatures) -> np.ndarray:
+def recognise(known: Signatures, new: Signatures, groups: np.ndarray | None = None) -> np.ndarray:
     """For each new cloud, the row of the known one that it copies, or -1. `known` has no points.
 
     With nothing to align, a likeness in shape and size counts only where chance does not explain
     it: the known object resembles no other, or far more clouds find a likeness than known ones do.
+    Known clouds of equal `groups` are one object.
     """
     if not len(known.shapes) or not len(new.shapes):
         return np.full(len(new.shapes), -1)
-    rows, distances = _likest(known, new)
-    same_points = distances <= _REACH_OF_SAME_POINTS
-    others, gaps = _likest(known, known, skip=1, slack=1.5)
+    groups = np.arange(len(known.shapes)) if groups is None else groups
+    rows, same_points = np.full(len(new.shapes), -1), np.zeros(len(new.shapes), bool)
+    for row, (near, distances) in enumerate(_alike(known, new)):
+        if len(near):
+            rows[row], same_points[row] = near[0], distances[0] <= _REACH_OF_SAME_POINTS
+    has_double = np.array(
+        [
+            (distances[groups[near] != groups[row]] > _REACH_OF_SAME_POINTS).any()
+            for row, (near, distances) in enumerate(_alike(known, known))
+        ]
+    )
     # A known object whose own points are at hand is left to `find_copies`, which can align them.
-    absent = ~np.isin(np.arange(len(others)), rows[same_points])
+    absent = ~np.isin(groups, groups[rows[same_points]])
     alike = (rows >= 0) & absent[rows]
-    found = len(np.unique(rows[alike])) / max(min(absent.sum(), (~same_points).sum()), 1)
-    chance = np.mean((others >= 0) & (gaps > _REACH_OF_SAME_POINTS))
-    distinct = (others < 0) | (gaps <= _REACH_OF_SAME_POINTS)
-    return np.where(same_points | alike & (distinct[rows] | (found > 0.5 + chance / 2)), rows, -1)
+    is_an_export = alike.sum() > (~same_points).sum() * (1 + has_double.mean()) / 2
+    return np.where(same_points | alike & (is_an_export | ~has_double[rows]), rows, -1)
 
 
 def match(first: np.ndarray, second: np.ndarray) -> Match | None:
@@ -175,15 +182,12 @@ def _harmonics(points: np.ndarray) -> np.ndarray:
     return np.sqrt(power * (2 * np.arange(_DEGREES)[:, None] + 1)).ravel()
 
 
-def _near(
-    known: Signatures, new: Signatures, slack: float = 1
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each new cloud, the known rows that sampling alone could set so far off, nearest first,
-    and their distances."""
+def _near(known: Signatures, new: Signatures) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each new cloud, the known rows within sampling noise, nearest first; their distances."""
     from scipy.spatial import KDTree
 
     known_reach, new_reach = (
-        np.where(n >= FEWEST_FOR_SURFACE, slack * _REACH * np.sqrt(POINTS / n), 0)
+        np.where(n >= FEWEST_FOR_SURFACE, _REACH * np.sqrt(POINTS / n), 0)
         for n in (known.counts, new.counts)
     )
     tree, widest = KDTree(known.shapes), known_reach.max()
@@ -213,16 +217,12 @@ def _original(
     return next((other for other in others if _match(surface(other), surface(row))), row)
 
 
-def _likest(
-    known: Signatures, new: Signatures, skip: int = 0, slack: float = 1
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each new cloud, the nearest known row of its shape and size (or -1), and its distance."""
-    likest, gaps = np.full(len(new.shapes), -1), np.full(len(new.shapes), np.inf)
-    for row, (near, distances) in enumerate(_near(known, new, slack)):
-        sized = _is_one_size(known.radii[near] / new.radii[row], _SIZE_NOISE * slack)
-        for place in np.flatnonzero(sized | (distances <= _REACH_OF_SAME_POINTS))[skip:][:1]:
-            likest[row], gaps[row] = near[place], distances[place]
-    return likest, gaps
+def _alike(known: Signatures, new: Signatures) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """`_near`, for known clouds that also have the new one's size, or its very points."""
+    for radius, (near, distances) in zip(new.radii, _near(known, new), strict=True):
+        kept = _is_one_size(known.radii[near] / radius, _SIZE_NOISE)
+        kept |= distances <= _REACH_OF_SAME_POINTS
+        yield near[kept], distances[kept]
 
 
 def _is_one_size(scales: np.ndarray | float, tolerance: float) -> np.ndarray:

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 
 def loosely(name: str) -> str:
     """A class name without its case, Unicode form and kind of separator."""
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
+    return re.sub(
+        r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", unicodedata.normalize("NFC", name).strip()
+    ).casefold()
 
 
 def one_spelling(names: Iterable[str], known: Sequence[str] = ()) -> dict[str, str]:

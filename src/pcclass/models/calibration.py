@@ -1,13 +1,15 @@
 """Turning raw scores into honest confidence and the answer `unknown`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pcclass.models.scoring import Scores, log_softmax
 
 DEFAULT_THRESHOLD = 0.01
-_THRESHOLD_FOR_FEW = 0.1
+_THRESHOLD_FOR_FEW, _FEW = 0.2, 30
+# Where known objects stand well clear of strangers, the line lies this far across the gap.
+_STRANGERS_STOPPED, _BEYOND_STRANGERS = 0.85, 0.3
 _MOST_KNOTS = 200
 _MOST_FITTED = 20_000
 
@@ -28,13 +30,25 @@ class Calibration:
 
     def rank(self, familiarity: np.ndarray) -> np.ndarray:
         """(B,) raw familiarity to the share of held-out objects that looked less familiar."""
-        knots = self.familiarity
-        if len(knots) < 2:
+        if len(self.familiarity) < 2:
             return np.ones(len(familiarity))
+        return np.interp(familiarity, *self._curve())
+
+    def converted(self, scores: Scores, own: "Calibration") -> Scores:
+        """Scores that give the same answers here as `scores` do under their `own` calibration."""
+        familiarity = scores.familiarity
+        if len(self.familiarity) >= 2:
+            ranks = np.interp(own.rank(familiarity), (0, own.threshold, 1), (0, self.threshold, 1))
+            familiarity = np.interp(ranks, *self._curve()[::-1])
+        return Scores(scores.logits * (self.temperature / own.temperature), familiarity)
+
+    def _curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rising raw familiarity, and its ranks from 0 to 1."""
         # Few objects say little about the tail, so the rank fades over the range they span.
+        knots = self.familiarity
         margin = max(knots[-1] - knots[0], 1e-3)
-        extended = (knots[0] - margin, *knots, knots[-1] + margin)
-        return np.interp(familiarity, extended, np.linspace(0, 1, len(extended)))
+        extended = np.array((knots[0] - margin, *knots, knots[-1] + margin))
+        return extended, np.linspace(0, 1, len(extended))
 
 
 def threshold_for(count: int) -> float:
@@ -42,7 +56,7 @@ def threshold_for(count: int) -> float:
 
     The least familiar of a few examples is as odd as most strangers, so a line below it stops none.
     """
-    return float(np.clip(5 / max(count, 1), DEFAULT_THRESHOLD, _THRESHOLD_FOR_FEW))
+    return float(max(_THRESHOLD_FOR_FEW * _FEW / max(count, _FEW), DEFAULT_THRESHOLD))
 
 
 def fit_calibration(
@@ -51,12 +65,40 @@ def fit_calibration(
     """Fit to the scores of n objects that the model has not seen, with (n,) true `labels`."""
     if len(labels) == 0:
         return Calibration(threshold=threshold)
-    count = min(len(labels), _MOST_KNOTS)
-    ranks = np.arange(1, count + 1) / (count + 1)
-    knots = np.quantile(held_out.familiarity, ranks, method="weibull")
     step = -(-len(labels) // _MOST_FITTED)
     temperature = _best_temperature(held_out.logits[::step].astype(np.float64), labels[::step])
-    return Calibration(temperature, tuple(knots.tolist()), threshold)
+    return Calibration(temperature, _knots(held_out.familiarity), threshold)
+
+
+def refusing_strangers(
+    calibration: Calibration,
+    known: np.ndarray,
+    labels: np.ndarray,
+    strangers: np.ndarray,
+    share: float,
+) -> Calibration:
+    """Draw the line for `unknown` from the familiarity of held-out objects and of strangers.
+
+    `known` (n,) are of the classes `labels` (n,), and each class counts alike. The line gives up
+    `share` of them, or fewer if a lower line stops most of the (m,) `strangers` too.
+    """
+    if len(known) < 2:
+        return replace(calibration, familiarity=())
+    order = known.argsort()
+    weights = 1 / np.bincount(labels)[labels[order]]
+    ranks = weights.cumsum() / (weights.sum() + weights.mean())
+    line = np.interp(share, ranks, known[order])
+    enough = np.quantile(strangers, _STRANGERS_STOPPED)
+    line = min(line, enough + _BEYOND_STRANGERS * (line - enough))
+    lowest, *others = _knots(known)
+    ranked = replace(calibration, familiarity=(min(lowest, float(line)), *others))
+    return replace(ranked, threshold=float(ranked.rank(np.array([line]))[0]))
+
+
+def _knots(familiarity: np.ndarray) -> tuple[float, ...]:
+    count = min(len(familiarity), _MOST_KNOTS)
+    ranks = np.arange(1, count + 1) / (count + 1)
+    return tuple(np.quantile(familiarity, ranks, method="weibull").tolist())
 
 
 def _best_temperature(logits: np.ndarray, labels: np.ndarray) -> float:

@@ -14,6 +14,7 @@ def seen_record(clouds: np.ndarray) -> Record:
     """Describe clouds (n, P, 3), as their dataset gave them, for a model's `training["seen"]`."""
     return {
         str(clouds.shape[1]): cloud_digests(clouds).tobytes().hex(),
+        _SIGNATURES: signatures_of(clouds).packed().tobytes().hex(),
     }
 
 
@@ -24,7 +25,7 @@ def joined(first: Record, second: Record) -> Record:
         for points in map(str, point_counts(first | second))
     }
     signatures = np.unique(np.concatenate([_signatures(first), _signatures(second)]), axis=0)
-    return {**digests, _SIGNATURES: signatures.tobytes().hex()} if len(signatures) else digests
+    return {**digests, _SIGNATURES: signatures.tobytes().hex()}
 
 
 def point_counts(record: Record) -> list[int]:

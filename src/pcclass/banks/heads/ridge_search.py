@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from pcclass.banks.heads.examples import Examples, even_sample, gain
 from pcclass.banks.heads.ridge import SHARPNESS, solve_exactly
-from pcclass.banks.heads.similarity import Kernel, Memory, exponentiate
+from pcclass.banks.heads.similarity import Features, Kernel, Memory, exponentiate
 from pcclass.runtime import progress
 
 _REGULARISATION = "regularisation"
@@ -17,23 +17,29 @@ _SEARCH_SAMPLE = 1500
 # With fewer objects than this, a search finds only luck.
 _FEWEST_TO_SEARCH = 60
 _STEPS = (4.0, 2.0)
-_SIZE_WEIGHT = 0.5
+_STARTING_REGULARISATION = 0.05
+_SIZE_SHARE = 0.5 / 1.12  # Beside all the blocks of shape.
 
 
-def starting_settings(vertical: str | None, use_size: bool) -> dict[str, float]:
-    """Block weights for objects that stand on the axis `vertical`, or on none in particular."""
-    settings = {_REGULARISATION: 0.05, "final": 0.12, "stages": 0.12, "radial": 0.08}
+def starting_weights(features: Features, vertical: str | None, use_size: bool) -> dict[str, float]:
+    """Weights for the blocks of objects that stand on the axis `vertical`, or on none of them."""
+    weights = {"final": 0.12, "stages": 0.12, "radial": 0.08}
     for axis in "xyz":
         share = 1 / 3 if vertical is None else 0.8 if axis == vertical else 0.1
         for block, weight in (("grid", 0.4), ("profile", 0.2), ("proportions", 0.2)):
-            settings[f"{block}-{axis}"] = round(weight * share, 3)
-    return {**settings, "size": _SIZE_WEIGHT} if use_size else settings
+            weights[f"{block}-{axis}"] = round(weight * share, 3)
+    weights = {name: weight for name, weight in weights.items() if name in features}
+    return {**weights, "size": _SIZE_SHARE * sum(weights.values())} if use_size else weights
 
 
 def choose_settings(examples: Examples, use_size: bool) -> tuple[Kernel, float]:
     """The kernel and the regularisation for `examples`."""
     verticals = ["y"] if examples.upright else [None, *"xyz"]
-    starts = [starting_settings(vertical, use_size) for vertical in verticals]
+    starts = [
+        {_REGULARISATION: _STARTING_REGULARISATION}
+        | starting_weights(examples.features, vertical, use_size)
+        for vertical in verticals
+    ]
     kernel = Kernel.fit(examples.features, _weights(starts[0]))
     sample = examples.subset(even_sample(examples.labels, _SEARCH_SAMPLE))
     rows = sample.testable(len(sample))

@@ -23,10 +23,15 @@ def vote_logits(log_kernel: Tensor, coefficients: Tensor) -> Tensor:
     return _logits(exponentiate(log_kernel - log_kernel.amax(1, keepdim=True)) @ coefficients)
 
 
+def vote_shares(examples: Examples) -> Tensor:
+    """(n, K): each object's vote, which is larger in a small class."""
+    return examples.one_hot(balance=0.5)
+
+
 def fit_vote(examples: Examples, use_size: bool) -> tuple[Head, HeldOut]:
     """Choose gamma by leave-one-out."""
     queries = examples.testable(max(_MOST_PAIRS // len(examples), _FEWEST_QUERIES))
-    coefficients = examples.one_hot(balance=0.5)
+    coefficients = vote_shares(examples)
     labels, importance = examples.labels[queries], examples.importance(queries)
     mixes = [{"final": 1.0, "size": share} for share in _SIZE_SHARES] if use_size else []
 

@@ -23,6 +23,7 @@ _SIZES = {
     False: "ignored: files may be in any unit",
     True: "used: save new files in the same unit as these",
 }
+_BUILDING_OPTIONS = {"data", "add", "label", "head", "pose", "size", "squash", "simam", "points"}
 
 
 class PoseName(str, Enum):
@@ -33,6 +34,10 @@ class PoseName(str, Enum):
 
 def build_bank(
     context: typer.Context,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="With --add: files or folders to add."),
+    ] = None,
     model: Annotated[
         str,
         typer.Option(
@@ -59,6 +64,24 @@ def build_bank(
     add: Annotated[
         bool, typer.Option("--add", help="Add the data's new objects to the bank named by -o.")
     ] = False,
+    label: Annotated[
+        str | None,
+        typer.Option(
+            "--class", metavar="NAME", help="With --add: the objects' class. Default: their folder."
+        ),
+    ] = None,
+    remove: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE|NAME", help="Take this object out of the bank named by -o. Repeatable."
+        ),
+    ] = None,
+    remove_class: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Take this class out of the bank named by -o. Repeatable."
+        ),
+    ] = None,
     pose: Annotated[
         PoseName | None,
         typer.Option(help="How objects lie; upright is Y-up. Default: worked out from the data."),
@@ -86,21 +109,36 @@ def build_bank(
     from pcclass import banks
     from pcclass.models.store import read_info
 
-    if add and getattr(context.get_parameter_source("data"), "name", None) == "DEFAULT":
-        raise UsageError("--add needs --data: the objects to add")
-    path = banks.build_bank(
-        data,
-        model=model,
-        head=head.value if head else None,
-        output=output,
-        pose=pose.value if pose else None,
-        size=size,
-        squash=squash,
-        simam=simam,
-        points=points,
-        add=add,
-        device=device.value,
-    )
+    given = {
+        name
+        for name in context.params
+        if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
+    }
+    if remove or remove_class:
+        if output is None or given & _BUILDING_OPTIONS or paths:
+            raise UsageError(
+                "to remove, give the bank as -o, one --remove an object, and no data or settings"
+            )
+        path = banks.remove_from_bank(output, objects=remove or (), classes=remove_class or ())
+    else:
+        if add and "data" not in given and not paths:
+            raise UsageError("--add needs --data or files: the objects to add")
+        if paths and not add:
+            raise UsageError("a new bank is built from one --data; further paths go with --add")
+        path = banks.build_bank(
+            [data, *(paths or ())] if "data" in given or not paths else paths,
+            model=model,
+            head=head.value if head else None,
+            output=output,
+            pose=pose.value if pose else None,
+            size=size,
+            squash=squash,
+            simam=simam,
+            points=points,
+            add=add,
+            label=label,
+            device=device.value,
+        )
     if distributed.rank() > 0:
         return
     summary = _summary(path, read_info(path))
@@ -117,6 +155,7 @@ def _summary(path: Path, info: "ModelInfo") -> dict[str, Any]:
     return {
         "path": str(path),
         "objects": info.training["objects"],
+        "distinct_objects": info.training["distinct"],
         "classes": list(info.labels),
         "head": info.config["head"],
         "pose": info.preprocessing.pose,
@@ -129,15 +168,17 @@ def _summary(path: Path, info: "ModelInfo") -> dict[str, Any]:
 
 
 def _lines(summary: dict[str, Any]) -> list[str]:
-    accuracy = "not measured: no class has two objects"
+    accuracy = "not measured: no class has two distinct objects"
     if summary["count"]:
         accuracy = (
             f"{summary['accuracy']:.1%} (class mean {summary['mean_class_accuracy']:.1%}), "
             f"leaving out each of {summary['count']:,} objects in turn"
         )
+    copies = summary["objects"] - summary["distinct_objects"]
     return [
         f"Bank: {summary['path']}",
-        f"Objects: {summary['objects']:,} in {len(summary['classes'])} classes",
+        f"Objects: {summary['objects']:,} in {len(summary['classes'])} classes"
+        + (f" ({copies:,} are copies of others)" if copies else ""),
         f"Classes: {some_of(summary['classes'], 10)}",
         f"Head: {summary['head']}",
         f"Pose: {_POSES[summary['pose']]}",
