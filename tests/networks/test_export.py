@@ -64,7 +64,11 @@ def test_the_graph_gives_pytorchs_answers(kind, run, tmp_path, caplog, monkeypat
 
 def test_a_model_that_no_graph_can_stand_for_is_refused(run, tmp_path):
     turning = save_network(tmp_path / "m.safetensors", "point-simp", "lite", pose="any")
-    for model, cause in [("point-sim", "is a bank"), (turning, "own frame")]:
+    for model, cause in [
+        ("point-sim", "is a bank"),
+        ("open", "image-text"),
+        (turning, "own frame"),
+    ]:
         result = run("export", "--model", model, "-o", tmp_path / "m.onnx")
         assert result.code == 2 and cause in result.err
     assert not (tmp_path / "m.onnx").exists()

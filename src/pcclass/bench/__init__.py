@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pcclass.bench import networks, point_sim
 from pcclass.bench.stored import stored_row
 from pcclass.bench.timing import Bench, Row
-from pcclass.models.registry import ARCHITECTURES
+from pcclass.models.registry import ARCHITECTURES, OPEN
 from pcclass.runtime import devices
 from pcclass.runtime.openmp import torch_threads
 
@@ -19,7 +19,11 @@ def run_benchmarks(
     bench = Bench(devices.choose_device(device), seconds)
     suites = (point_sim.rows, point_sim.MODELS), (networks.rows, ARCHITECTURES)
     with torch_threads():
-        if model is not None and not any(model in names for _, names in suites):
+        if model == OPEN:
+            from pcclass.bench.image_text import open_row
+
+            yield open_row(bench)
+        elif model is not None and not any(model in names for _, names in suites):
             yield stored_row(model, bench)
         for rows, names in suites:
             if chosen := [name for name in names if model in (None, name)]:

@@ -17,7 +17,7 @@ import pcclass
 from pcclass.errors import ModelError, UsageError
 from pcclass.models import registry
 from pcclass.models.base import Network
-from pcclass.models.store import ModelInfo, Tensors, open_model, read_info, weights_outside_graph
+from pcclass.models.store import ModelInfo, Tensors, open_network, weights_outside_graph
 from pcclass.models.torch_scorer import stored_network
 from pcclass.ops.normalise import normalise_raw
 from pcclass.runtime import progress
@@ -136,15 +136,13 @@ def export_onnx(model: StrPath | None, output: StrPath) -> None:
     It does not turn it. The metadata's "labels" is a JSON list.
     """
     entry = registry.find(model)
-    if entry.path is None or read_info(entry.path).architecture == "bank":
-        raise UsageError(f"{entry.name} is a bank; only trained networks can be exported")
-    info, tensors = open_model(entry.path)
+    info, tensors = open_network(entry)
     if info.preprocessing.pose == "any":
         raise UsageError(
             f"{entry.name} first turns each cloud to its own frame, which a graph cannot do; "
             "export point-simp, pointformer or another network trained in a fixed pose"
         )
-    if Path(output).suffix == ".safetensors" or Path(output).resolve() == entry.path.resolve():
+    if Path(output).suffix == ".safetensors":
         raise UsageError(f"{output} names a model file; give the graph a name that ends in .onnx")
     GRAPH_FILE.check(output)
     network = stored_network(info, tensors)

@@ -6,7 +6,7 @@ from pcclass.clouds.normalise import prepare_in_own_frame
 from pcclass.errors import UsageError
 from pcclass.models import registry
 from pcclass.models.base import Network
-from pcclass.models.store import ModelInfo, open_model, read_info
+from pcclass.models.store import ModelInfo, open_network
 from pcclass.models.torch_scorer import stored_network
 from pcclass.ops.dispatch import is_tracing
 from pcclass.ops.normalise import normalise_raw
@@ -53,12 +53,7 @@ class PretrainedNetwork(nn.Module):
 
 def load_network(model: StrPath | None = None) -> PretrainedNetwork:
     """A named network or a network's file as an `nn.Module`, on the CPU in evaluation mode."""
-    entry = registry.find(model)
-    if entry.path is None or read_info(entry.path).architecture == "bank":
-        raise UsageError(
-            f"{entry.name} is a bank, not a network; docs/point-sim.md shows its encoder"
-        )
-    info, tensors = open_model(entry.path)
+    info, tensors = open_network(registry.find(model))
     network = stored_network(info, tensors)
     # A network for any pose has further outputs, which are not classes.
     last, count = network.head[-1], len(info.labels)

@@ -16,13 +16,13 @@ ARCHITECTURES = {
     "point-simp": "pcclass.models.lite:POINT_SIMP",  # point_simp.py, and our lite size
     "pointformer": "pcclass.models.lite:POINTFORMER",  # pointformer.py, and our lite size
 }
-DEFAULT = "default"
+DEFAULT, OPEN = "default", "open"
 WEIGHTS = Path(__file__).parents[1] / "weights"
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A named model. One with no `path` is a bank, built from a dataset at first use."""
+    """A named model. With no `path` it is `OPEN`, or a bank built from a dataset at first use."""
 
     name: str
     description: str
@@ -36,6 +36,7 @@ def _bundled(name: str, description: str, accuracy: float, file: str | None = No
 
 _ENTRIES = (
     _bundled(DEFAULT, "Two lite Point-SimPs for any pose, with unknown", 0.902),
+    Entry(OPEN, "Any object, by pictures and SigLIP; a download"),
     _bundled("point-simp", "The same as point-simp-lite", 0.913, "point-simp-lite"),
     _bundled("pointformer", "The same as pointformer-lite", 0.911, "pointformer-lite"),
     _bundled("point-simp-lite", "Our small variant of Point-SimP", 0.913),

@@ -12,9 +12,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from pcclass.clouds.normalise import Preprocessing
-from pcclass.errors import ModelError
+from pcclass.errors import ModelError, UsageError
 from pcclass.models.calibration import Calibration
-from pcclass.models.registry import ARCHITECTURES
+from pcclass.models.registry import ARCHITECTURES, OPEN, Entry
 from pcclass.runtime.files import OutputKind, StrPath, atomic_path, marked_with
 
 FORMAT_VERSION = 1
@@ -63,6 +63,14 @@ def open_model(path: StrPath) -> tuple[ModelInfo, Tensors]:
     with _opened(path) as (info, file):
         names = file.keys()
         return info, {name: file.get_tensor(name) for name in names}
+
+
+def open_network(entry: Entry) -> tuple[ModelInfo, Tensors]:
+    """`open_model` for a model that must be a trained network."""
+    if entry.path is None or read_info(entry.path).architecture == "bank":
+        kind = "an image-text model" if entry.name == OPEN and not entry.path else "a bank"
+        raise UsageError(f"{entry.name} is {kind}, not a network on points such as point-simp")
+    return open_model(entry.path)
 
 
 @contextmanager

@@ -11,6 +11,14 @@ from pcclass.runtime.text import printable
 if TYPE_CHECKING:
     from pcclass.models.registry import Entry
 
+# What a file would say of the image-text model, which is not downloaded just to be listed.
+_OPEN = {
+    "architecture": "image-text",
+    "bytes": 815_000_000,
+    "terms": "SigLIP (Zhai et al., ICCV 2023), Apache-2.0;"
+    " sparse clouds also consult the default model, unless --no-point-help",
+}
+
 Names = Annotated[
     list[str] | None,
     typer.Argument(
@@ -34,11 +42,12 @@ def models(names: Names = None, json: options.Json = False) -> None:
 
 
 def _record(entry: "Entry") -> dict[str, Any]:
+    from pcclass.models.registry import OPEN
     from pcclass.models.store import read_info
 
     info = read_info(entry.path) if entry.path else None
     training = info.training if info else {}
-    return {
+    record = {
         "name": entry.name,
         "description": entry.description,
         "architecture": info.architecture if info else "bank",
@@ -50,6 +59,7 @@ def _record(entry: "Entry") -> dict[str, Any]:
         "validation_accuracy": training.get("validation_accuracy"),
         "labels": info.labels if info else None,
     }
+    return record | _OPEN if entry.name == OPEN and not info else record
 
 
 def _print_list(records: list[dict[str, Any]]) -> None:
@@ -58,7 +68,7 @@ def _print_list(records: list[dict[str, Any]]) -> None:
         [
             record["name"],
             record["description"],
-            _size(record["bytes"]),
+            _size(record),
             _accuracy(record),
             f"({terms.index(record['terms'] or 'not recorded') + 1})",
         ]
@@ -74,7 +84,7 @@ def _in_full(record: dict[str, Any]) -> str:
     lines = {
         "Model": f"{record['name']}: {record['description']}",
         "Architecture": record["architecture"],
-        "Size": _size(record["bytes"]),
+        "Size": _size(record),
         "Pose": record["pose"],
         "Data": record["data"],
         "Terms": record["terms"],
@@ -91,8 +101,10 @@ def _accuracy(record: dict[str, Any]) -> str:
     return _percent(record["accuracy"]) or validation or "-"
 
 
-def _size(count: int | None) -> str:
-    return "built on use" if count is None else f"{count / 1e6:.1f} MB"
+def _size(record: dict[str, Any]) -> str:
+    if record["architecture"] == _OPEN["architecture"]:
+        return f"{record['bytes'] / 1e6:.0f} MB download"
+    return "built on use" if record["bytes"] is None else f"{record['bytes'] / 1e6:.1f} MB"
 
 
 def _percent(share: float | None) -> str | None:
