@@ -45,7 +45,7 @@ def hold_out(model: Classifier | OwnModel, dataset: Dataset, source: StrPath) ->
     if model.info.architecture == "bank":
         from pcclass.banks import stores
 
-        seen = stores(model.info, model.tensors, split.points)
+        seen = stores(model.info, model.tensors, dataset)[len(dataset.everything) - len(split) :]
         mostly_new = dataset.split_generated and seen.mean() < 0.5
         if seen.any() and not mostly_new:
             return _refitted(model, dataset)
@@ -70,14 +70,12 @@ def _refitted(classifier: Classifier, dataset: Dataset) -> HeldOut:
     notes = []
     if dataset.split_generated:
         notes.append(GENERATED_SPLIT_NOTE)
-    if stored := stores(info, tensors, split.points).sum():
-        if np.isin(tensors["digests"], cloud_digests(split.points)).all():
-            raise DatasetError(f"the bank stores nothing but the test objects of {dataset.name}")
+    if stored := stores(info, tensors, dataset)[len(dataset.train) :].sum():
         notes.append(
             f"The bank stores {stored:,} of the test objects, and is refitted without them."
         )
-        refitted = without_objects(info, tensors, split.points)
-        classifier = Classifier(*refitted, classifier.requested_device)
+        refitted = without_objects(info, tensors, dataset)
+        classifier = type(classifier)(*refitted, classifier.requested_device)
     return HeldOut(classifier, split, np.arange(len(split)), notes)
 
 

@@ -46,6 +46,8 @@ FEWEST_POINTS_LOADED = 1024
 # Until about here, batch norm's running statistics still remember their start, or lag the weights.
 STEPS_TO_SETTLE = 200
 SETTLING_BATCHES = 8
+# Of validation objects, as `unknown`. Chosen on five-shot draws from ModelNet40's training split.
+MOST_GIVEN_UP = 0.12
 
 
 @dataclass(frozen=True)
@@ -262,7 +264,7 @@ def _calibrated(info: ModelInfo, job: Job, validation: Validation | None) -> Mod
     source = job.request.source
     # What the source network learnt looks more familiar than new objects will.
     is_fair = not (source and were_seen(source.info.training.get("seen", {}), split.points).any())
-    threshold = threshold_for(len(job.kept)) if is_fair else DEFAULT_THRESHOLD
+    threshold = min(threshold_for(len(job.kept)), MOST_GIVEN_UP) if is_fair else DEFAULT_THRESHOLD
     calibration = fit_calibration(scores, split.labels, threshold)
     answers = scores.logits.argmax(axis=1)
     if is_fair:
