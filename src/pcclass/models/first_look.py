@@ -54,9 +54,12 @@ class FirstLook(nn.Module):
         places = np.hstack([cells @ [_CELLS**2, _CELLS, 1], sides])
         self.register_buffer("places", torch.tensor(places).long(), persistent=False)
 
-    def turned_weights(self) -> Tensor:
+    def turned_weights(self, mirrored: bool = False) -> Tensor:
         """The first layer for all turns, (515, 24 * 128): cheaper than turning every grid."""
-        return self.first.weight.T.index_select(0, self.places.T.flatten()).view(_INPUTS, -1)
+        cells, sides = self.first.weight.T.split([_CELLS**3, 3])
+        if mirrored:  # Left for right, after the turn.
+            cells = cells.unflatten(0, (_CELLS, -1)).flip(0).flatten(0, 1)
+        return torch.cat([cells, sides]).index_select(0, self.places.T.flatten()).view(_INPUTS, -1)
 
     def forward(self, grids: Tensor, turned_weights: Tensor) -> Tensor:
         hidden = (grids @ turned_weights).view(len(grids), len(self.places), -1) + self.first.bias
@@ -64,18 +67,20 @@ class FirstLook(nn.Module):
 
 
 @functools.cache
-def _trained() -> tuple[FirstLook, Tensor]:
+def _trained() -> tuple[FirstLook, list[Tensor]]:
     with torch.random.fork_rng(devices=[]):
         network = FirstLook().requires_grad_(False)
     network.load_state_dict(load_file(WEIGHTS))
-    return network, network.turned_weights()
+    return network, [network.turned_weights(mirrored) for mirrored in (False, True)]
 
 
 def first_look(clouds: Clouds) -> np.ndarray:
     """(B, 24) log-odds that each quarter turn stands a cloud up, against that none does."""
     with torch_threads(1):
-        network, turned_weights = _trained()
-        return network(occupancy(clouds), turned_weights)[:, :-1].double().numpy()
+        (network, views), grids = _trained(), occupancy(clouds)
+        # A mirror image stands as its original does, and two views err less than one.
+        logits = torch.stack([network(grids, weights) for weights in views]).mean(0)
+    return logits[:, :-1].double().numpy()
 
 
 def facing_of(clouds: np.ndarray) -> list[float]:
