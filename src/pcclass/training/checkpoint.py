@@ -154,7 +154,7 @@ class RunFiles:
             lock.acquire(timeout=0)
         except filelock.Timeout:
             raise UsageError(f"another run is writing {self.model}: give another -o") from None
-        except NotImplementedError:  # The file system has no locks; the last check still holds.
+        except (OSError, NotImplementedError):  # No locks here; the check before saving holds.
             pass
         try:
             self._check_writable(resume, overwrite)
