@@ -160,8 +160,6 @@ def _edited(info: ModelInfo, objects: Objects) -> Draft:
 
 def stores(info: ModelInfo, tensors: Tensors, dataset: Dataset) -> np.ndarray:
     """(n,) booleans: which objects of `dataset.everything` the bank holds, or holds a copy of."""
-    if isinstance(dataset, np.ndarray):
-        return np.isin(cloud_digests(dataset), tensors["digests"])
     stored, offered = _shared_objects(unpack_objects(tensors), dataset)
     return np.isin(offered, stored)
 
@@ -170,9 +168,6 @@ def stores(info: ModelInfo, tensors: Tensors, dataset: Dataset) -> np.ndarray:
 def without_objects(info: ModelInfo, tensors: Tensors, dataset: Dataset) -> Bank:
     """The bank, fitted afresh without the test objects and their copies. It keeps its labels."""
     objects = unpack_objects(tensors)
-    if isinstance(dataset, np.ndarray):
-        kept = ~np.isin(objects.digests, cloud_digests(dataset))
-        return assemble(Draft(info, objects.where(kept)))
     stored, offered = _shared_objects(objects, dataset)
     kept = ~np.isin(stored, offered[len(dataset.train) :])
     if not kept.any():

@@ -42,6 +42,7 @@ _STRONG_ERRORS, _STRONG_MENDED = 3, 4
 _LEAST_MARGIN, _LEAD_QUANTILE = 0.05, 0.97
 # A class of one object in so many files shows how its files vary, as repeated scans do.
 _MANY_COPIES = 4
+_FULL_CLASS = 5
 _MOST_GATED = 2000
 _LENIENCE = 0.1
 
@@ -228,7 +229,9 @@ def _finished(fit: Fit, every: Examples, draft: Draft) -> _Finished:
     backdrop = backdrop_features(encoder, info.preprocessing.points, fit.pose)
     gate, known, strange = fit_gate(every, backdrop, fit.uses_size, groups)
     tested = rows[np.bincount(labels[rows])[labels[rows]] > 1]
-    share = threshold_for(len(fit.examples))
+    # Two or three examples understate how a class varies, so fewer objects are given up.
+    usual = np.median(np.unique(labels[rows], return_counts=True)[1])
+    share = threshold_for(len(fit.examples)) * min(1, float(usual / _FULL_CLASS) ** 2)
     calibration = refusing_strangers(
         calibration, known[tested], labels[tested], strange[rows], share
     )
