@@ -63,7 +63,7 @@ def test_the_library_leaves_the_process_as_it_found_it(tmp_path):
         )
         for model in (None, bank, trained):
             pcclass.load(model).predict(chair)
-        pcclass.evaluate(trained, data)
+        pcclass.evaluate("pointformer-lite", data)
         after = state()
         assert not (changed := [key for key in before if before[key] != after[key]]), changed
     """

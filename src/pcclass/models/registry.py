@@ -41,7 +41,7 @@ _ENTRIES = (
     _bundled("pointformer", "The same as pointformer-lite", 0.911, "pointformer-lite"),
     _bundled("point-simp-lite", "Our small variant of Point-SimP", 0.913),
     _bundled("pointformer-lite", "Our small variant of PointFormer", 0.911),
-    Entry("point-sim", "Point-Sim, training-free", accuracy=0.850),
+    Entry("point-sim", "Point-Sim, training-free", accuracy=0.848),
     Entry("point-sim-paper", "Point-Sim at its paper's size", accuracy=0.860),
     Entry("point-nn", "Point-NN, the base of Point-Sim", accuracy=0.824),
 )

@@ -30,7 +30,12 @@ def stored_network(info: ModelInfo, tensors: Tensors) -> Network:
     """The network of a model file, in single precision and evaluation mode."""
     with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random stream alone.
         network = new_network(info)
-    weights = {name: torch.tensor(array) for name, array in tensors.items() if name != GRAPH}
+    # A model file may also hold its graph, and under "examples/" what it keeps of its examples.
+    weights = {
+        name: torch.tensor(array)
+        for name, array in tensors.items()
+        if name != GRAPH and not name.startswith("examples/")
+    }
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
