@@ -27,13 +27,11 @@ def choose_device(request: str = "auto", cloud_count: int | None = None) -> str:
     """
     if request not in DEVICES:
         raise UsageError(f"the device must be one of {', '.join(DEVICES)}, not {request!r}")
-    apply_threads()
     if request == "cpu" or (request == "auto" and not repays_cuda(cloud_count)):
         return "cpu"
 
     import torch
 
-    apply_threads()
     if not torch.cuda.is_available():
         cause = (
             "PyTorch finds no NVIDIA GPU" if torch.version.cuda else "this PyTorch is a CPU build"
