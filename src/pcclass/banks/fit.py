@@ -38,8 +38,10 @@ CHOICE_SAMPLE = 1000
 # a guess, or a gain of so many standard errors that also mends so many answers.
 _DECISIVE_GAIN = 0.35
 _STRONG_ERRORS, _STRONG_MENDED = 3, 4
+# So many held-out objects show a steady gain even where few answers are wrong, and a lead's tail.
+_AMPLE = 150
 # The fallback answers where it leads in familiarity by this, and by more than for most of examples.
-_LEAST_MARGIN, _LEAD_QUANTILE = 0.05, 0.97
+_LEAST_MARGIN, _LEAD_QUANTILE = 0.05, 0.995
 # A class of one object in so many files shows how its files vary, as repeated scans do.
 _MANY_COPIES = 4
 _FULL_CLASS = 5
@@ -204,9 +206,8 @@ def _is_strongly_better(fit: Fit, plain: Fit) -> bool:
     alike = torch.ones(len(fit.labels)) / len(fit.labels)
     gained, error = gain(plain.held_out.losses, fit.held_out.losses, alike)
     mended = plain.mistakes.sum() - fit.mistakes.sum()
-    return gained > _DECISIVE_GAIN or (
-        gained > _STRONG_ERRORS * error and bool(mended >= _STRONG_MENDED)
-    )
+    is_ample = bool(mended >= _STRONG_MENDED) or len(alike) >= _AMPLE
+    return gained > _DECISIVE_GAIN or (gained > _STRONG_ERRORS * error and is_ample)
 
 
 def _finished(fit: Fit, every: Examples, draft: Draft) -> _Finished:
@@ -257,11 +258,9 @@ def _margin(plain: np.ndarray, own: np.ndarray) -> float:
     """A lead of the plain head that few held-out objects show, from their (m,) familiarities."""
     # The vote and ridge may leave out unlike samples of a large bank.
     leads = plain - own if len(plain) == len(own) else plain - np.median(own)
-    return (
-        max(float(np.quantile(leads, _LEAD_QUANTILE)), _LEAST_MARGIN)
-        if len(leads) > 200
-        else _LEAST_MARGIN
-    )
+    if len(leads) < _AMPLE:
+        return _LEAST_MARGIN
+    return max(float(np.quantile(leads, _LEAD_QUANTILE)), _LEAST_MARGIN)
 
 
 def _figures(fit: Fit) -> dict[str, float | None]:

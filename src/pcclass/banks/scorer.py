@@ -21,6 +21,8 @@ from pcclass.models.store import ModelInfo, Tensors
 from pcclass.runtime.openmp import torch_threads
 
 _CLOSE_RATIO = 1.35
+# Only a cloud that is less familiar than this share of the examples is tried with the fallback.
+_DOUBTFUL_RANK = 0.5
 
 
 class BankScorer:
@@ -47,14 +49,21 @@ class BankScorer:
         if not self._fallback:
             return scores
         pose, _, _, its_calibration, margin = self._fallback
+        rows = np.flatnonzero(self._info.calibration.rank(scores.familiarity) < _DOUBTFUL_RANK)
+        if not len(rows):
+            return scores
+        doubtful = _rows_of(batch, rows)
         if pose != self._info.preprocessing.pose:
-            turned = prepare(batch.points, Preprocessing(batch.points.shape[1], pose))
-            batch = batch._replace(points=turned.points)
-        plain = self._plain.scores(self._plain.best_view(batch))
-        breaks = plain.familiarity > scores.familiarity + margin
-        converted = self._info.calibration.converted(plain, its_calibration)
-        for own, other in zip(scores, converted, strict=True):
-            own[breaks] = other[breaks]
+            turned = prepare(doubtful.points, Preprocessing(batch.points.shape[1], pose))
+            doubtful = doubtful._replace(points=turned.points)
+        # In one view, as the stored objects were when the margin was set.
+        familiarity = self._plain.scores(self._plain.encode(doubtful)).familiarity
+        breaks = familiarity > scores.familiarity[rows] + margin
+        if breaks.any():
+            plain = self._plain.scores(self._plain.best_view(_rows_of(doubtful, breaks)))
+            converted = self._info.calibration.converted(plain, its_calibration)
+            for own, other in zip(scores, converted, strict=True):
+                own[rows[breaks]] = other
         return scores
 
     @torch_threads()
