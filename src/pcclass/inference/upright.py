@@ -72,11 +72,12 @@ def find_pose(
     posed = [cloud @ turn for cloud, turn in zip(clouds, turns[:, 0], strict=True)]
     scores = score(posed)
     best = odds[:, 0] - doubt(scores)
-    rows, others = np.nonzero(odds[:, 1:] > best[:, None])  # No other turn can still win.
-    if len(rows):
+    # Only these other turns can still win.
+    rows, others = np.argwhere(odds[:, 1:] > best[:, None]).T.tolist()
+    if rows:
         tried = [clouds[row] @ turns[row, 1 + k] for row, k in zip(rows, others, strict=True)]
         rivals = score(tried)
-        merits = odds[rows, 1 + others] - doubt(rivals)
+        merits = odds[:, 1:][rows, others] - doubt(rivals)
         for index, row in enumerate(rows):
             if merits[index] > best[row]:
                 best[row], posed[row] = merits[index], tried[index]
@@ -101,7 +102,7 @@ def _likely_turns(
     is_settled = (up_chances.max(axis=1) > _SETTLED) & ~is_tilted
     if standing:
         odds[:, :, ~_KEEPS_UP] = -np.inf
-    elif len(rows := np.flatnonzero(~is_settled)):
+    elif rows := np.flatnonzero(~is_settled).tolist():
         batch, frames[rows, 1] = _framed([clouds[row] for row in rows], is_tilted[rows])
         both = _second_look(batch, frames[rows]) + np.stack(
             [first[rows], first_look(batch.points)], axis=1
@@ -111,11 +112,11 @@ def _likely_turns(
         # A frame along the file's axes only repeats their turns.
         odds[np.abs(frames[:, 1]).max(axis=2).min(axis=1) > 0.99, 1] = -np.inf
 
-    odds = odds.reshape(len(clouds), -1)
-    best = np.argsort(-odds, axis=1, kind="stable")[:, :_TRIED]
+    flat = odds.reshape(len(clouds), -1)
+    best = np.argsort(-flat, axis=1, kind="stable")[:, :_TRIED]
     frame, turn = np.divmod(best, len(CUBE_ROTATIONS))
     every = np.arange(len(clouds))[:, None]
-    return frames[every, frame] @ CUBE_ROTATIONS[turn], odds[every, best]
+    return frames[every, frame] @ CUBE_ROTATIONS[turn], flat[every, best]
 
 
 @functools.cache

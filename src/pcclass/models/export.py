@@ -189,7 +189,8 @@ def _network_graph(
     import onnx.inliner
     import onnx.parser
 
-    count, batch = network.sample_count, Dim("batch")
+    # The graph may read the batch size from the sample, even if the network takes none.
+    count, batch = max(network.sample_count, 1), Dim("batch")
     examples = {
         points: torch.zeros(2, network.fewest_points + 7, 3),
         "sample": torch.zeros(2, count, dtype=torch.int64),
@@ -197,13 +198,12 @@ def _network_graph(
     sizes = {points: {0: batch, 1: Dim("N", min=network.fewest_points)}, "sample": {0: batch}}
     graph = _traced(module, examples, sizes, outputs, unchanged)
     del graph.graph.input[1:]
-    if count:
-        sampling = onnx.helper.make_node(
-            "FarthestPoints", [points], ["sample"], domain=_DOMAIN, count=count
-        )
-        graph.graph.node.insert(0, sampling)
-        graph.opset_import.add(domain=_DOMAIN, version=1)
-        graph.functions.append(onnx.parser.parse_function(_FARTHEST_POINTS))
+    sampling = onnx.helper.make_node(
+        "FarthestPoints", [points], ["sample"], domain=_DOMAIN, count=count
+    )
+    graph.graph.node.insert(0, sampling)
+    graph.opset_import.add(domain=_DOMAIN, version=1)
+    graph.functions.append(onnx.parser.parse_function(_FARTHEST_POINTS))
     graph = onnx.inliner.inline_local_functions(graph)
     del graph.functions[:], graph.opset_import[:]
     graph.opset_import.add(domain="", version=OPSET)
