@@ -109,10 +109,11 @@ def _with_offer(
 def without_named(bank: Bank, names: Sequence[StrPath], classes: Sequence[str]) -> Draft:
     """The bank without the objects that have these files or `names`, and without `classes`."""
     info, objects = bank[0], unpack_objects(bank[1])
-    names, classes = ([x] if isinstance(x, str | os.PathLike) else x for x in (names, classes))
+    names = [names] if isinstance(names, str | os.PathLike) else names
+    classes = [classes] if isinstance(classes, str) else classes
     if not names and not classes:
         raise UsageError("name an object or a class to remove")
-    gone = np.isin(objects.labels, [_class_named(str(name), info.labels) for name in classes])
+    gone = np.isin(objects.labels, [_class_named(name, info.labels) for name in classes])
     for name in names:
         gone |= _objects_named(name, objects, info.preprocessing.points)
     log.info("Removing %d objects: %s", gone.sum(), some_of([*compress(objects.names, gone)]))

@@ -26,7 +26,7 @@ FEWEST_FOR_SURFACE = 400
 
 # Signatures. Lengths are in root-mean-square radii; below _THIN, a thickness is noise.
 _THIN = 0.02
-_SHELLS = np.float32([0.7, 1.3, 1.9, 2.5])
+_SHELLS = np.array([0.7, 1.3, 1.9, 2.5], np.float32)
 _DEGREES = 5
 _SHAPE_WIDTH = 3 + _DEGREES * len(_SHELLS)
 PACKED_WIDTH = _SHAPE_WIDTH + 2
@@ -109,7 +109,7 @@ def find_copies(clouds: Clouds, kinds: np.ndarray | None = None) -> np.ndarray:
     with progress.task("Looking for copies", len(clouds)) as task:
         for kind in np.unique(kinds):
             rows = np.flatnonzero(kinds == kind)
-            signatures = signatures_of([clouds[row] for row in rows])
+            signatures = signatures_of([clouds[row] for row in rows.tolist()])
             for place, (near, _) in enumerate(_near(signatures, signatures)):
                 near, row = near[near < place], rows[place]
                 sized = _is_one_size(signatures.radii[near] / signatures.radii[place], _SIZE_NOISE)
