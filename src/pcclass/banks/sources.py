@@ -41,7 +41,7 @@ class Offer:
     def signatures(self, rows: np.ndarray) -> np.ndarray:
         """(len(rows), PACKED_WIDTH); zeros for a benchmark, which is taken as it was published."""
         if self.dataset.benchmark:
-            return np.zeros((len(rows), PACKED_WIDTH), np.float16)
+            return np.zeros((len(rows), PACKED_WIDTH), np.float32)
         return signatures_of([self.split.points[row] for row in rows]).packed()
 
     def encoded(self, rows: np.ndarray, poses: Sequence[str], encoding: Encoding) -> Objects:

@@ -32,7 +32,7 @@ class Objects:
     # (n,) uint64, equal for the copies of one object: the digest of one of them.
     groups: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     # (n, PACKED_WIDTH), by which copies in other files are known; zeros where there is none.
-    signatures: np.ndarray = field(default_factory=lambda: np.empty(0, np.float16))
+    signatures: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -123,7 +123,7 @@ def unpack_objects(tensors: Tensors) -> Objects:
         digests,
         json.loads(tensors["names"].tobytes()),
         tensors.get("groups", digests),
-        tensors.get("signatures", np.zeros((len(digests), PACKED_WIDTH), np.float16)),
+        tensors.get("signatures", np.zeros((len(digests), PACKED_WIDTH), np.float32)),
     )
 
 

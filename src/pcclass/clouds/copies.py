@@ -29,13 +29,14 @@ _THIN = 0.02
 _SHELLS = np.array([0.7, 1.3, 1.9, 2.5], np.float32)
 _DEGREES = 5
 _SHAPE_WIDTH = 3 + _DEGREES * len(_SHELLS)
-PACKED_WIDTH = _SHAPE_WIDTH + 2
+PACKED_WIDTH = _SHAPE_WIDTH + 5
 # How far apart the signatures of two samples of one surface can lie, at POINTS points.
 _REACH = 0.17
 _REACH_OF_SAME_POINTS = 0.005
 _CANDIDATES = 4
 # How well a size is known from a signature, and after aligning.
 _SIZE_NOISE, _SIZE_ALIGNED = 0.04, 0.007
+_HULL_NOISE = 0.03
 # Metric and inch units, as ratios of length.
 _UNITS = np.log(np.outer([1, 2.54, 30.48], [0.01, 0.1, 1, 10, 100, 1000])).ravel()
 
@@ -76,16 +77,17 @@ class Signatures(NamedTuple):
     shapes: np.ndarray  # (n, D) float32
     radii: np.ndarray  # (n,) root-mean-square, in the file's units
     counts: np.ndarray  # (n,) distinct points
+    hulls: np.ndarray  # (n, 3) rising extents of the convex hull, in the file's units
 
     def packed(self) -> np.ndarray:
-        """(n, PACKED_WIDTH) float16, to store."""
-        return np.column_stack([self.shapes, np.log(self.radii), self.counts]).astype("<f2")
+        """(n, PACKED_WIDTH) float32, to store."""
+        return np.column_stack(self).astype("<f4")
 
     @classmethod
     def unpacked(cls, packed: np.ndarray) -> "Signatures":
         """The inverse of `packed`."""
-        values = packed.astype(np.float64)
-        return cls(values[:, :-2], np.exp(values[:, -2]), values[:, -1].astype(int))
+        shapes, radii, counts, hulls = np.split(packed, _SHAPE_WIDTH + np.arange(3), axis=1)
+        return cls(shapes, radii[:, 0], counts[:, 0].astype(int), hulls)
 
 
 def cloud_digests(clouds: Clouds) -> np.ndarray:
@@ -109,7 +111,7 @@ def find_copies(clouds: Clouds, kinds: np.ndarray | None = None) -> np.ndarray:
     with progress.task("Looking for copies", len(clouds)) as task:
         for kind in np.unique(kinds):
             rows = np.flatnonzero(kinds == kind)
-            signatures = signatures_of([clouds[row] for row in rows.tolist()])
+            signatures = signatures_of([clouds[row] for row in rows.tolist()], with_hulls=False)
             for place, (near, _) in enumerate(_near(signatures, signatures)):
                 near, row = near[near < place], rows[place]
                 sized = _is_one_size(signatures.radii[near] / signatures.radii[place], _SIZE_NOISE)
@@ -144,7 +146,12 @@ def recognise(known: Signatures, new: Signatures, groups: np.ndarray | None = No
     absent = ~np.isin(groups, groups[rows[same_points]])
     alike = (rows >= 0) & absent[rows]
     is_an_export = alike.sum() > (~same_points).sum() * (1 + has_double.mean()) / 2
-    return np.where(same_points | alike & (is_an_export | ~has_double[rows]), rows, -1)
+    rows = np.where(same_points | alike & (is_an_export | ~has_double[rows]), rows, -1)
+    if is_an_export:  # The rest are likely copies too, of objects whose thin tips blur the hull.
+        for row, (near, _) in enumerate(_alike(known, new, slack=4)):
+            if rows[row] < 0 and absent[near].any():
+                rows[row] = near[absent[near]][0]
+    return rows
 
 
 def match(first: np.ndarray, second: np.ndarray) -> Match | None:
@@ -152,8 +159,12 @@ def match(first: np.ndarray, second: np.ndarray) -> Match | None:
     return _match(_Surface(first), _Surface(second))
 
 
-def signatures_of(clouds: Clouds) -> Signatures:
-    """Describe each (P, 3) cloud by its proportions, and by its form with those taken out."""
+def signatures_of(clouds: Clouds, with_hulls: bool = True) -> Signatures:
+    """Describe each (P, 3) cloud by its proportions, and by its form with those taken out.
+
+    Only `recognise` needs the hulls.
+    """
+    hulls = np.ones((len(clouds), 3))
     shapes = np.empty((len(clouds), _SHAPE_WIDTH), np.float32)
     radii, counts = np.empty(len(clouds)), np.empty(len(clouds), int)
     for row, cloud in enumerate(clouds):
@@ -161,7 +172,26 @@ def signatures_of(clouds: Clouds) -> Signatures:
         even = (surface.points @ surface.axes / surface.extents).T.astype(np.float32)
         shapes[row] = np.r_[np.log(surface.extents), _harmonics(even)]
         radii[row], counts[row] = surface.radius, len(surface.points)
-    return Signatures(shapes, radii, counts)
+        if with_hulls:
+            hulls[row] = surface.radius * _hull_extents(surface.points)
+    return Signatures(shapes, radii, counts, hulls)
+
+
+def _hull_extents(points: np.ndarray) -> np.ndarray:
+    """(3,) extents of the solid round (n, 3) centred points. Sampling barely moves them."""
+    from scipy.spatial import ConvexHull, QhullError
+
+    try:
+        faces = points[ConvexHull(points, qhull_options="QJ").simplices]
+    except QhullError:  # Too few points to enclose anything.
+        return np.ones(3)
+    # The moments of the tetrahedra from the centre to each face.
+    shares = np.abs(np.linalg.det(faces)) + 1e-30
+    shares, sums = shares / shares.sum(), faces.sum(axis=1)
+    squares = faces.swapaxes(1, 2) @ faces + sums[:, :, None] * sums[:, None]
+    mean = shares @ sums / 4
+    spread = np.tensordot(shares, squares, 1) / 20 - np.outer(mean, mean)
+    return np.sqrt(np.linalg.eigvalsh(spread) + _THIN**2)
 
 
 def _harmonics(points: np.ndarray) -> np.ndarray:
@@ -217,10 +247,14 @@ def _original(
     return next((other for other in others if _match(surface(other), surface(row))), row)
 
 
-def _alike(known: Signatures, new: Signatures) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _alike(
+    known: Signatures, new: Signatures, slack: float = 1
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`_near`, for known clouds that also have the new one's size, or its very points."""
-    for radius, (near, distances) in zip(new.radii, _near(known, new), strict=True):
-        kept = _is_one_size(known.radii[near] / radius, _SIZE_NOISE)
+    for hull, (near, distances) in zip(new.hulls, _near(known, new), strict=True):
+        scales = known.hulls[near] / hull
+        kept = _is_one_size(scales.prod(axis=1) ** (1 / 3), slack * _HULL_NOISE * 2 / 3)
+        kept &= np.ptp(np.log(scales), axis=1) < slack * _HULL_NOISE
         kept |= distances <= _REACH_OF_SAME_POINTS
         yield near[kept], distances[kept]
 

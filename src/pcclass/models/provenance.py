@@ -46,7 +46,7 @@ def were_seen(record: Record, clouds: np.ndarray, groups: np.ndarray | None = No
 
 
 def _signatures(record: Record) -> np.ndarray:
-    values = np.frombuffer(bytes.fromhex(record.get(_SIGNATURES, "")), "<f2")
+    values = np.frombuffer(bytes.fromhex(record.get(_SIGNATURES, "")), "<f4")
     return values.reshape(-1, PACKED_WIDTH)
 
 
