@@ -170,6 +170,17 @@ def test_a_generated_split_is_announced_and_copies_are_not_validated_on(run, tin
     assert read_info(tmp_path / "m").training["validation_objects"] == 2 * len(held_out)
 
 
+@pytest.mark.usefixtures("few_strangers")
+def test_larger_data_keep_a_test_split_and_hold_out_a_tenth(run, tiny, tmp_path):
+    rng = np.random.default_rng(0)
+    clouds = rng.normal(size=(250, 64, 3)) * rng.uniform(0.1, 1, (250, 1, 3))
+    np.savez(data := tmp_path / "many.npz", points=clouds, labels=["a", "b"] * 125)
+    assert run(*tiny(tmp_path / "m", "--data", data, "--epochs=1", quick=False)).code == 0
+    training = read_info(tmp_path / "m").training
+    assert (training["objects"], training["validation_objects"]) == (180, 20)
+    assert pcclass.evaluate(tmp_path / "m", data).count == 50
+
+
 def test_a_lone_class_is_named(run, tiny, data, tmp_path):
     result = run(*tiny(tmp_path / "m", "--data", data / "chair"))
     assert result.code == 1 and "the class chair" in result.err

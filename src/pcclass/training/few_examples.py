@@ -25,7 +25,7 @@ def learnable(dataset: Dataset) -> Split:
 
 def has_few_examples(dataset: Dataset) -> bool:
     """Whether holding objects out would cost much accuracy, and measure little."""
-    most = np.clip(_FEW_IN_A_CLASS * len(dataset.classes), _ALWAYS_FEW, _NEVER_FEW)
+    most = min(max(_FEW_IN_A_CLASS * len(dataset.classes), _ALWAYS_FEW), _NEVER_FEW)
     return not dataset.benchmark and len(learnable(dataset)) <= most
 
 
