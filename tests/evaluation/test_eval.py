@@ -12,6 +12,9 @@ from pcclass.evaluation.conditions import Conditions
 from pcclass.models.provenance import seen_record
 from pcclass.models.store import open_model, save_model
 
+# Their proportions are too far from those of seeds 0 to 5, and from each other, to count as copies.
+UNLIKE_SEEDS = (391, 440, 542, 832, 126, 933)
+
 
 @pytest.fixture
 def evaluate(run, tmp_path):
@@ -34,8 +37,9 @@ def names(summary):
 def write_new(root, folders):
     """Two meshes that no model has seen in each folder, of the shape that it maps to."""
     for place, (folder, shape) in enumerate(folders.items()):
-        for seed in (100 + 2 * place, 101 + 2 * place):
-            shapes.write_obj(root / folder / f"{seed}.obj", shape, seed)
+        for number in (2 * place, 2 * place + 1):
+            seed = UNLIKE_SEEDS[number % len(UNLIKE_SEEDS)]
+            shapes.write_obj(root / folder / f"{100 + number}.obj", shape, seed)
     return root
 
 
