@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import tiny_towers
 from typer.testing import CliRunner
 
 # Tests share compiled kernels, but never the user's own cache.
@@ -84,3 +85,23 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    """A folder like SigLIP's on the hub, of a generated model with one narrow layer a tower."""
+    return tiny_towers.write(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture
+def tiny_hub(tiny_siglip, monkeypatch):
+    """Makes the generated model the one that `open` expects. It is not installed yet."""
+    yield from tiny_towers.standing_in(tiny_siglip, monkeypatch)
+
+
+@pytest.fixture
+def tiny_open(tiny_hub):
+    """The generated model, installed as `open` for this process. Its answers are arbitrary."""
+    import pcclass
+
+    return pcclass.download("open", source=tiny_hub)

@@ -1,8 +1,10 @@
 """The `pcclass` command: its subcommands, and how faults become exit statuses."""
 
+import errno
 import functools
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -25,7 +27,9 @@ from pcclass.cli.console import message
 from pcclass.errors import PcclassError, UsageError
 from pcclass.runtime import progress
 
-_INTERRUPTED = 130
+_SIGNALLED = 128  # The exit status after a signal is this plus its number.
+_INTERRUPTED = _SIGNALLED + signal.SIGINT
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     name="pcclass",
@@ -73,12 +77,13 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
                 command(**options)
             sys.stdout.flush()
         except BrokenPipeError:
-            # Python flushes stdout once more at exit, and would complain there.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _give_up_stdout()
         except KeyboardInterrupt:
             raise typer.Exit(_INTERRUPTED) from None
         except (PcclassError, OSError, MemoryError) as error:
             message(f"pcclass: {_cause(error)}")
+            if _is_full_stdout(error):
+                _give_up_stdout()
             raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
         except RuntimeError as error:
             if not isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
@@ -91,9 +96,20 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _give_up_stdout() -> None:
+    """Python flushes stdout once more at exit, and would complain there."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _is_full_stdout(error: Exception) -> bool:
+    """Every file that pcclass writes names itself in its errors, which leaves only stdout."""
+    return isinstance(error, OSError) and error.errno in _FULL and not error.filename
+
+
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        place = "standard output" if _is_full_stdout(error) else error.filename
+        return f"{place}: {error.strerror}" if place else error.strerror
     return "there is not enough memory" if isinstance(error, MemoryError) else str(error)
 
 
@@ -122,10 +138,13 @@ def main() -> None:
     # cores. The baseline of `bench` must be PyTorch as it comes.
     if sys.argv[1:2] != ["bench"]:
         os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    for name in "SIGTERM", "SIGHUP":  # Unwinding leaves no temporary files.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(_SIGNALLED + received))
     try:
         app(prog_name="pcclass")
     except SystemExit as stop:
-        if stop.code == _INTERRUPTED:
+        if isinstance(stop.code, int) and stop.code > _SIGNALLED:
             # A normal exit would wait for threads that are still reading large files.
-            os._exit(_INTERRUPTED)
+            os._exit(stop.code)
         raise

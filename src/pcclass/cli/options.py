@@ -1,10 +1,14 @@
 """Options that several commands share. Each takes its name from the parameter that it annotates."""
 
+import os
+import re
 from enum import Enum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from pcclass.errors import UsageError
 from pcclass.runtime import threads
 
 
@@ -30,7 +34,24 @@ Model = Annotated[
         "--model",
         "-m",
         metavar="NAME|FILE",
-        help="A name that `pcclass models` lists, or a model file. Default: the bundled model.",
+        help="A name that `pcclass models` lists, or a model file. "
+        "Default: $PCCLASS_MODEL, or else the bundled model.",
+    ),
+]
+Labels = Annotated[
+    str | None,
+    typer.Option(
+        "--labels",
+        metavar="NAMES|FILE",
+        help="The names to choose from: between commas, or one a line in a file. "
+        "Implies --model open.",
+    ),
+]
+PointHelp = Annotated[
+    bool,
+    typer.Option(
+        "--point-help/--no-point-help",
+        help="Let open consult the default model, which is for research only, on sparse clouds.",
     ),
 ]
 Data = Annotated[str, typer.Option("--data", metavar="NAME|PATH", help="A dataset's name or path.")]
@@ -70,3 +91,17 @@ Seed = Annotated[
     int, typer.Option("--seed", min=0, metavar="N", help="Seeds everything that is random.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def label_list(labels: str | None) -> list[str] | None:
+    """The names that `--labels` gives."""
+    if labels is None:
+        return None
+    if os.path.exists(labels) and not os.path.isdir(labels):
+        try:
+            return Path(labels).read_text(encoding="utf-8-sig").splitlines()
+        except UnicodeError:
+            raise UsageError(f"{labels} is not UTF-8 text; save it as UTF-8") from None
+    if re.fullmatch(r"[^,]*\.(txt|csv|tsv|names|labels|lst)", labels):
+        raise UsageError(f"{labels}: there is no such file of labels")
+    return labels.split(",")

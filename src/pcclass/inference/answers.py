@@ -21,7 +21,7 @@ class Answer:
 
     `label` is the likeliest class, or "unknown". `confidence` is always that of the likeliest
     class, `top[0]`. `familiarity` is the share of held-out objects of the model's own classes
-    that looked less familiar than this one.
+    that looked less familiar than this one; for `open`, the chance that it is one of the labels.
     """
 
     label: str
@@ -31,6 +31,8 @@ class Answer:
     path: str | None
     index: int | None  # the cloud's place in a file that holds many
     points: np.ndarray = field(repr=False, compare=False)  # (n, 3), posed as the model took them
+    # The (224, 224, 3) uint8 pictures that the model `open` looked at.
+    views: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)

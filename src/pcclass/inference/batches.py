@@ -1,23 +1,28 @@
-"""Reading a stream of files and arrays into batches of clouds, in order."""
+"""Reading a stream of files and arrays in order: as batches of clouds, or as what is seen."""
 
-import functools
 import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from pcclass import io
-from pcclass.errors import PcclassError
+from pcclass.clouds.cleaning import clean_blocks
+from pcclass.clouds.cloud import Cloud
+from pcclass.clouds.surface import Mesh, sample_mesh
+from pcclass.errors import ModelError, PcclassError, UsageError
 from pcclass.inference.answers import Failure
 from pcclass.runtime import threads
 from pcclass.runtime.files import StrPath
 
-Source = StrPath | BinaryIO | np.ndarray
+if TYPE_CHECKING:
+    from pcclass.models.image_text.viewer import Sight, Viewer
+
+Source = StrPath | BinaryIO | np.ndarray | Cloud
 # Finished clouds wait no longer than this, in seconds, for a slow one to fill their batch.
 _PATIENCE = 0.05
 # Each reader may hold a large file's working set, and more would only queue for the GIL.
@@ -25,32 +30,36 @@ _MOST_READERS = 4
 
 
 @dataclass(frozen=True)
+class ReadOptions:
+    """How sources are read: up to `count` points a cloud, and the user's options."""
+
+    count: int
+    format: str | None = None
+    columns: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
 class Reading:
-    """One cloud of a source."""
+    """One object of a source. `sight` is there if it was looked at."""
 
     path: str | None
-    cloud: io.Cloud
+    cloud: Cloud
+    sight: "Sight | None" = None
 
 
 Items = Iterator[Reading | Failure]
 
 
 def read_batches(
-    sources: Iterable[Source],
-    count: int,
-    size: int,
-    *,
-    format: str | None,
-    columns: str | None,
-    seed: int,
+    sources: Iterable[Source], options: ReadOptions, size: int
 ) -> Iterator[list[Reading | Failure]]:
-    """Read up to `count` points a cloud, in batches of at most `size` clouds."""
-    read = functools.partial(_read, count=count, format=format, columns=columns, seed=seed)
+    """Read clouds in batches of at most `size`."""
     pool = ThreadPoolExecutor(min(threads.thread_count(), _MOST_READERS))
 
     def start(source: Source) -> Future[Items] | Items:
         # An array or a stream is copied at once, as its owner may go on to reuse or close it.
-        items = read(source)
+        items = _clouds(source, options)
         return pool.submit(_read_ahead, items) if _path(source) is not None else _read_ahead(items)
 
     try:
@@ -69,6 +78,44 @@ def read_batches(
                 yield batch
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def read_and_look(
+    sources: Iterable[Source], viewer: Callable[[], "Viewer"], options: ReadOptions, up: str | None
+) -> Items:
+    """Read each object with its surface and colours, and show it to the `viewer` of the moment.
+
+    Looking takes far longer than reading, so one thread reads, and all look.
+    """
+    from pcclass.models.image_text.viewer import POINTS_DRAWN
+
+    def objects(source: Any) -> Iterator[Mesh | Cloud]:
+        if not _is_file(source):
+            return iter([_in_memory(source, POINTS_DRAWN, options)])
+        return io.read_objects(source, POINTS_DRAWN, format=options.format, columns=options.columns)
+
+    def shapes() -> Iterator[tuple[str | None, Mesh | Cloud, "Viewer"] | Failure]:
+        for source in sources:
+            try:
+                yield from ((_path(source), shape, viewer()) for shape in objects(source))
+            except (ModelError, UsageError):
+                raise
+            except PcclassError as error:
+                yield Failure(_path(source), str(error))
+
+    def look(item: tuple[str | None, Mesh | Cloud, "Viewer"] | Failure) -> Reading | Failure:
+        if isinstance(item, Failure):
+            return item
+        path, shape, seeing = item
+        if isinstance(shape, Mesh):
+            cloud = sample_mesh(shape, options.count, options.seed, attributes=False)
+        else:
+            cloud = replace(
+                shape, points=io.clean_cloud(shape.points, options.count), attributes={}
+            )
+        return Reading(path, cloud, seeing.look(shape, up))
+
+    return threads.map_in_order(look, shapes())
 
 
 def _groups(items: Iterable[Any], largest: int) -> Iterator[list[Any]]:
@@ -95,13 +142,25 @@ def _read_ahead(items: Items) -> Items:
     return itertools.chain(list(itertools.islice(items, 2)), items)
 
 
-def _read(source: Any, count: int, format: str | None, columns: str | None, seed: int) -> Items:
-    path = _path(source)
+def _is_file(source: Source) -> bool:
+    return _path(source) is not None or hasattr(source, "read")
+
+
+def _clouds(source: Any, options: ReadOptions) -> Items:
+    path, count = _path(source), options.count
     try:
-        if path is not None or hasattr(source, "read"):
-            for cloud in io.read_clouds(source, count, format=format, columns=columns, seed=seed):
-                yield Reading(path, cloud)
-        else:
-            yield Reading(None, io.Cloud(io.clean_cloud(source, count)))
+        if not _is_file(source):
+            yield Reading(None, _in_memory(source, count, options))
+            return
+        for cloud in io.read_clouds(
+            source, count, format=options.format, columns=options.columns, seed=options.seed
+        ):
+            yield Reading(path, cloud)
     except PcclassError as error:
         yield Failure(path, str(error))
+
+
+def _in_memory(source: Any, count: int, options: ReadOptions) -> Cloud:
+    if not isinstance(source, Cloud):
+        return Cloud(io.clean_cloud(source, count, columns=options.columns))
+    return replace(clean_blocks([source], count), index=source.index, upright=source.upright)

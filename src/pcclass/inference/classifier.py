@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from typing import Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from pcclass.clouds.normalise import Batch, Clouds, prepare
 from pcclass.clouds.rotations import turn_to_y_up
 from pcclass.errors import ReadError, UsageError
 from pcclass.inference.answers import UNKNOWN, Answer, Embedding, Failure, Guess
-from pcclass.inference.batches import Reading, Source, read_batches
+from pcclass.inference.batches import Reading, ReadOptions, Source, read_batches
 from pcclass.inference.scorers import open_scorer
-from pcclass.inference.upright import stand_upright
+from pcclass.inference.upright import find_pose
+from pcclass.io.columns import parse_columns
 from pcclass.models.scoring import Scorer, Scores, join_scores
 from pcclass.models.store import ModelInfo, Tensors
 from pcclass.runtime import devices
@@ -22,10 +23,22 @@ from pcclass.runtime import devices
 Result = TypeVar("Result")
 Errors = Literal["raise", "return"]
 _BATCH = {"cpu": 128, "cuda": 1024}
+# These hold a session or a card's memory, so a copy or a moved classifier opens its own.
+_ON_DEVICE = ("scorer", "viewer")
+
+
+class Verdicts(NamedTuple):
+    """What a model makes of B objects."""
+
+    probabilities: np.ndarray  # (B, K)
+    familiarity: np.ndarray  # (B,) from 0 to 1
+    clouds: list[np.ndarray]  # each (n, 3), posed as the model took it
 
 
 class Classifier:
     """Says what objects files and arrays hold. Get one from `pcclass.load`."""
+
+    _cost = 1  # Of an object on a CPU, beside a cloud in a point network.
 
     def __init__(
         self,
@@ -34,13 +47,16 @@ class Classifier:
         device: str = "auto",
         scales: Sequence[int] | None = None,
     ) -> None:
-        if scales is not None and info.architecture != "pointformer":
-            raise UsageError("scales apply to PointFormer only")
+        if scales is not None and "scales" not in info.config:
+            raise UsageError("scales apply only to a network that has them, such as PointFormer")
         self.info = info
         self.tensors = tensors
         self.scales = scales
         self.requested_device = device
         self.device = devices.choose_device(device, 0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _ON_DEVICE}
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -54,12 +70,13 @@ class Classifier:
 
     def expect(self, cloud_count: int | None) -> None:
         """Move to the device that suits a job of `cloud_count` clouds (None: a long job)."""
+        cloud_count = cloud_count and cloud_count * self._cost
         # Asking PyTorch about CUDA means importing it, which a machine with no driver is spared.
         movable = self.device == "cpu" and self.requested_device == "auto"
         if movable and devices.repays_cuda(cloud_count) and devices.has_nvidia_driver():
             self.device = devices.choose_device("auto", cloud_count)
-            if self.device != "cpu":
-                vars(self).pop("scorer", None)
+            for name in _ON_DEVICE if self.device != "cpu" else ():
+                vars(self).pop(name, None)
 
     def predict(
         self,
@@ -94,7 +111,7 @@ class Classifier:
         seed: int = 0,
         errors: Errors = "raise",
     ) -> Iterator[Answer | Failure]:
-        """Yield an answer for each cloud of each path, binary stream or (N, 3) array, in order.
+        """Yield an answer for each cloud of each path, stream, array or `Cloud`, in order.
 
         `up` names the input's up axis for a model that needs an upright object; left out, it is
         found. Clouds of lower familiarity than `threshold` are "unknown". With `errors="return"`,
@@ -149,7 +166,7 @@ class Classifier:
 
     def _stream(
         self,
-        process: Callable[[list[Reading], list[np.ndarray]], Iterator[Result]],
+        process: Callable[[list[Reading], str | None], Iterator[Result]],
         sources: Iterable[Source],
         up: str | None,
         format: str | None,
@@ -161,20 +178,24 @@ class Classifier:
             raise UsageError("expected several sources; put a single path in a list")
         if errors not in ("raise", "return"):
             raise UsageError(f"errors must be 'raise' or 'return', not {errors!r}")
-        turn = None if up in (None, "auto") else turn_to_y_up(str(up))
-        if turn is not None and self.info.preprocessing.pose == "as-saved":
-            raise UsageError("this model takes objects posed like its training files; drop --up")
+        up = None if up == "auto" else up
+        if up is not None:
+            turn_to_y_up(up)  # Refuses a wrong name before anything is read.
+            if self.info.preprocessing.pose == "as-saved":
+                raise UsageError(
+                    "this model takes objects posed like its training files; drop --up"
+                )
+        if columns is not None:
+            parse_columns(columns)
+        options = ReadOptions(self.info.preprocessing.points, format, columns, seed)
         self.expect(len(sources) if isinstance(sources, Sized) else 0)
 
         def results() -> Iterator[Result | Failure]:
-            count, size, done = self.info.preprocessing.points, _BATCH[self.device], 0
-            for batch in read_batches(
-                sources, count, size, format=format, columns=columns, seed=seed
-            ):
+            done = 0
+            for batch in self._read(sources, options, up):
                 done += len(batch)
                 self.expect(done)
-                readings = [item for item in batch if isinstance(item, Reading)]
-                processed = process(readings, self._posed(readings, turn))
+                processed = process([item for item in batch if isinstance(item, Reading)], up)
                 for item in batch:
                     if isinstance(item, Reading):
                         yield next(processed)
@@ -185,30 +206,47 @@ class Classifier:
 
         return results()
 
-    def _posed(self, readings: list[Reading], turn: np.ndarray | None) -> list[np.ndarray]:
-        clouds = [reading.cloud.points for reading in readings]
-        if self.info.preprocessing.pose != "upright" or not clouds:
-            return clouds
-        if turn is None:
-            return stand_upright(clouds)
-        # Reading has already turned a file whose format declares its up axis.
-        return [r.cloud.points if r.cloud.upright else r.cloud.points @ turn for r in readings]
-
     def _answer(
-        self, readings: list[Reading], clouds: list[np.ndarray], top: int, threshold: float
+        self, readings: list[Reading], up: str | None, top: int, threshold: float
     ) -> Iterator[Answer]:
-        scores = self.scores(clouds)
-        probabilities = self.info.calibration.probabilities(scores.logits)
-        ranks = self.info.calibration.rank(scores.familiarity).tolist()
-        for reading, points, row, rank in zip(readings, clouds, probabilities, ranks, strict=True):
+        for reading, row, rank, points in zip(readings, *self._verdicts(readings, up), strict=True):
             best = np.argsort(-row, kind="stable")[:top]
             guesses = [Guess(self.labels[index], float(row[index])) for index in best]
             label = UNKNOWN if rank < threshold else guesses[0].label
             place = reading.path, reading.cloud.index
-            yield Answer(label, guesses[0].confidence, guesses, rank, *place, points)
+            views = reading.sight.pictures if reading.sight else ()
+            yield Answer(label, guesses[0].confidence, guesses, float(rank), *place, points, views)
 
-    def _embed(self, readings: list[Reading], clouds: list[np.ndarray]) -> Iterator[Embedding]:
-        vectors = self.features(clouds).astype(np.float32)
+    def _embed(self, readings: list[Reading], up: str | None) -> Iterator[Embedding]:
+        vectors = self._vectors(readings, up).astype(np.float32)
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         for reading, vector in zip(readings, vectors, strict=True):
             yield Embedding(reading.path, reading.cloud.index, vector)
+
+    # The three steps that the model `open` takes in its own way.
+
+    def _read(
+        self, sources: Iterable[Source], options: ReadOptions, up: str | None
+    ) -> Iterator[list[Reading | Failure]]:
+        return read_batches(sources, options, _BATCH[self.device])
+
+    def _verdicts(self, readings: list[Reading], up: str | None) -> Verdicts:
+        clouds, scores = self._posed(readings, up)
+        logits, familiarity = scores or self.scores(clouds)
+        calibration = self.info.calibration
+        return Verdicts(calibration.probabilities(logits), calibration.rank(familiarity), clouds)
+
+    def _vectors(self, readings: list[Reading], up: str | None) -> np.ndarray:
+        return self.features(self._posed(readings, up)[0])
+
+    def _posed(
+        self, readings: list[Reading], up: str | None
+    ) -> tuple[list[np.ndarray], Scores | None]:
+        """The clouds as the model takes them, and their scores if posing them gave those."""
+        clouds = [reading.cloud for reading in readings]
+        if self.info.preprocessing.pose != "upright":
+            return [cloud.points for cloud in clouds], None
+        # Reading has already turned a file whose format declares its up axis.
+        turn = turn_to_y_up(up or "y")
+        stood = [cloud.points if cloud.upright else cloud.points @ turn for cloud in clouds]
+        return find_pose(stood, self.info, self.scores, up)

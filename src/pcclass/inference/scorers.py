@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pcclass.errors import ModelError
 from pcclass.models.scoring import Scorer
 from pcclass.models.store import GRAPH, ModelInfo, Tensors, weights_outside_graph
-from pcclass.runtime import devices
 
 
 def open_scorer(
@@ -30,5 +29,4 @@ def open_scorer(
             scorer = TorchScorer(stored_network(info, tensors), info, device, scales)
     except (KeyError, TypeError) as error:
         raise ModelError(f"the model is damaged or needs a newer release ({error})") from error
-    devices.apply_threads()
     return scorer

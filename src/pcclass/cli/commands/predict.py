@@ -1,4 +1,4 @@
-"""The forms in which `predict` prints answers. Each prints an answer as soon as it is ready."""
+"""`pcclass predict`, and the forms in which it prints each answer as soon as that is ready."""
 
 import functools
 import json
@@ -12,15 +12,135 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pcclass.cli import inputs, options
-from pcclass.cli.console import STDIN, record, shown_name
+from pcclass.cli.console import STDIN, message, record, shown_name
 from pcclass.errors import UsageError
 from pcclass.inference.answers import UNKNOWN, Answer, Failure
 from pcclass.runtime.text import printable
+
+if TYPE_CHECKING:
+    from pcclass.report.answer_plots import AnswerPlots
 
 Results = Iterable[Answer | Failure]
 _WIDEST_NAME = 60
 _NEAREST_WIDTH = 28
 _INDEX_WIDTH = len("#9999")
+
+Top = Annotated[
+    int, typer.Option(min=1, metavar="K", help="How many classes to list in the table and JSON.")
+]
+JsonLines = Annotated[bool, typer.Option("--jsonl", help="Print one JSON object a line.")]
+Print0 = Annotated[
+    bool,
+    typer.Option(
+        "--print0", help="End path, label and confidence each with NUL, for xargs -0 -n 3."
+    ),
+]
+Threshold = Annotated[
+    float | None,
+    typer.Option(
+        min=0,
+        max=1,
+        metavar="SHARE",
+        help="Answer unknown below this familiarity; 0 never does. Default: the model's own.",
+    ),
+]
+Plot = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        dir_okay=False,
+        help="Draw each answer: .png, .svg or .pdf, or .ply for PointFormer's attention.",
+    ),
+]
+
+
+def predict(
+    paths: inputs.Paths = None,
+    model: options.Model = None,
+    labels: options.Labels = None,
+    top: Top = 3,
+    json: options.Json = False,
+    jsonl: JsonLines = False,
+    print0: Print0 = False,
+    recursive: inputs.Recursive = False,
+    files_from: inputs.FilesFrom = None,
+    null: inputs.Null = False,
+    format: inputs.Format = None,
+    columns: inputs.Columns = None,
+    up: inputs.Up = inputs.UpAxis.auto,
+    threshold: Threshold = None,
+    plot: Plot = None,
+    data: options.Examples = None,
+    head: options.Head = None,
+    point_help: options.PointHelp = True,
+    device: options.Device = options.DeviceName.auto,
+    threads: options.Threads = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Say what object each 3D file holds.
+
+    Shows a table on a terminal. Piped, prints path, label and confidence between tabs.
+    """
+    from pcclass.inference.loading import load
+
+    if json + jsonl + print0 > 1:
+        raise UsageError("choose one of --json, --jsonl and --print0")
+    wanted = inputs.Inputs(paths or [], recursive, files_from, null, format)
+    classifier = load(
+        model,
+        data=data,
+        head=head and head.value,
+        device=device.value,
+        labels=options.label_list(labels),
+        point_help=point_help,
+    )
+    classify = functools.partial(
+        classifier.predict_many,
+        top=top,
+        up=up.value,
+        threshold=threshold,
+        format=format,
+        columns=columns,
+        seed=seed,
+        errors="return",
+    )
+    results = wanted.results(classify, None if sys.stdout.isatty() else "Classifying")
+    if plot is not None:
+        from pcclass.report.answer_plots import AnswerPlots
+
+        several = wanted.open_ended or len(wanted.paths) > 1
+        results = _plotted(results, AnswerPlots(classifier, plot, several))
+
+    if json:
+        print_json_list(results)
+    elif jsonl:
+        print_json_lines(results)
+    elif print0:
+        print_null_fields(results)
+    elif sys.stdout.isatty():
+        if model is None and labels is None and not os.environ.get("PCCLASS_MODEL"):
+            results = _pointing_to_open(results)
+        print_rows(results, wanted.paths, wanted.open_ended, classifier.labels)
+    else:
+        print_fields(results)
+    if wanted.failed:
+        raise typer.Exit(1)
+
+
+def _pointing_to_open(results: Results) -> Iterator[Answer | Failure]:
+    any_unknown = False
+    for result in results:
+        any_unknown |= isinstance(result, Answer) and result.label == UNKNOWN
+        yield result
+    if any_unknown:
+        message("This model knows 40 classes. --model open names over 1,500, after one download.")
+
+
+def _plotted(results: Results, plots: "AnswerPlots") -> Iterator[Answer | Failure]:
+    for result in results:
+        yield result
+        if isinstance(result, Answer):
+            plots.save(result)
 
 
 def print_fields(results: Results) -> None:
@@ -123,107 +243,3 @@ def _record(result: Answer | Failure) -> dict[str, Any]:
         top=[{"label": g.label, "confidence": round(g.confidence, 6)} for g in result.top],
         familiarity=round(result.familiarity, 6),
     )
-
-
-if TYPE_CHECKING:
-    from pcclass.inference.answers import Answer, Failure
-    from pcclass.report.answer_plots import AnswerPlots
-
-Top = Annotated[
-    int, typer.Option(min=1, metavar="K", help="How many classes to list in the table and JSON.")
-]
-JsonLines = Annotated[bool, typer.Option("--jsonl", help="Print one JSON object a line.")]
-Print0 = Annotated[
-    bool,
-    typer.Option(
-        "--print0", help="End path, label and confidence each with NUL, for xargs -0 -n 3."
-    ),
-]
-Threshold = Annotated[
-    float | None,
-    typer.Option(
-        min=0,
-        max=1,
-        metavar="SHARE",
-        help="Answer unknown below this familiarity; 0 never does. Default: the model's own.",
-    ),
-]
-Plot = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE",
-        dir_okay=False,
-        help="Draw each answer: .png, .svg or .pdf, or .ply for PointFormer's attention.",
-    ),
-]
-
-
-def predict(
-    paths: inputs.Paths = None,
-    model: options.Model = None,
-    top: Top = 3,
-    json: options.Json = False,
-    jsonl: JsonLines = False,
-    print0: Print0 = False,
-    recursive: inputs.Recursive = False,
-    files_from: inputs.FilesFrom = None,
-    null: inputs.Null = False,
-    format: inputs.Format = None,
-    columns: inputs.Columns = None,
-    up: inputs.Up = inputs.UpAxis.auto,
-    threshold: Threshold = None,
-    plot: Plot = None,
-    data: options.Examples = None,
-    head: options.Head = None,
-    device: options.Device = options.DeviceName.auto,
-    threads: options.Threads = None,
-    seed: options.Seed = 0,
-) -> None:
-    """Say what object each 3D file holds.
-
-    Shows a table on a terminal. Piped, prints path, label and confidence between tabs.
-    """
-    from pcclass.inference.loading import load
-
-    if json + jsonl + print0 > 1:
-        raise UsageError("choose one of --json, --jsonl and --print0")
-    wanted = inputs.Inputs(paths or [], recursive, files_from, null, format)
-    classifier = load(model, data=data, head=head and head.value, device=device.value)
-    classify = functools.partial(
-        classifier.predict_many,
-        top=top,
-        up=up.value,
-        threshold=threshold,
-        format=format,
-        columns=columns,
-        seed=seed,
-        errors="return",
-    )
-    results = wanted.results(classify, None if sys.stdout.isatty() else "Classifying")
-    if plot is not None:
-        from pcclass.report.answer_plots import AnswerPlots
-
-        several = wanted.open_ended or len(wanted.paths) > 1
-        results = _plotted(results, AnswerPlots(classifier, plot, several))
-
-    if json:
-        print_json_list(results)
-    elif jsonl:
-        print_json_lines(results)
-    elif print0:
-        print_null_fields(results)
-    elif sys.stdout.isatty():
-        print_rows(results, wanted.paths, wanted.open_ended, classifier.labels)
-    else:
-        print_fields(results)
-    if wanted.failed:
-        raise typer.Exit(1)
-
-
-def _plotted(results: "Results", plots: "AnswerPlots") -> Iterator["Answer | Failure"]:
-    from pcclass.inference.answers import Answer
-
-    for result in results:
-        yield result
-        if isinstance(result, Answer):
-            plots.save(result)

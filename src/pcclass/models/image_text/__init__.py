@@ -1,0 +1,1 @@
+"""The model `open`: pictures of an object, compared with names by SigLIP."""

@@ -1,0 +1,110 @@
+"""Looking at an object: one good picture, and more only while that leaves doubt."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pcclass.clouds.cloud import Cloud
+from pcclass.clouds.rendering import CloudSubject, MeshSubject, Subject, camera
+from pcclass.clouds.rotations import turn_to_y_up
+from pcclass.clouds.surface import Mesh, sample_mesh
+from pcclass.models.image_text.installing import install
+from pcclass.models.image_text.names import Names
+from pcclass.models.image_text.posing import good_angles, up_turns
+from pcclass.models.image_text.siglip import PICTURE, picture_tokens
+from pcclass.models.image_text.towers import companion, open_tower, unit
+from pcclass.models.scoring import log_softmax
+
+POINTS_DRAWN = 60_000  # More would not show in a picture.
+SAMPLE = 1024
+LOGIT_SCALE = 117.3  # SigLIP's own, from cosines to logits.
+_SPARSE = 8192
+_SURE = 0.8
+_WORTH_A_LOOK = 0.03  # The least chance that another way is up.
+_MOST_TURNS = 3
+
+
+class Sight(NamedTuple):
+    """What was seen of one object."""
+
+    vector: np.ndarray  # (C,) of unit length
+    pictures: tuple[np.ndarray, ...]  # each (224, 224, 3) uint8; the one that counted most first
+    points: np.ndarray  # (n, 3), at most 1,024, standing as in the first picture
+    is_sparse: bool  # a cloud of few points and no colour, which makes a poor picture
+
+
+class Viewer:
+    """Sees objects on `device`. It is in doubt while none of `names` stands out."""
+
+    def __init__(self, names: Names | None = None, device: str = "cpu") -> None:
+        self._tower = open_tower(install(), "vision_model", device)
+        self._names = names or Names()
+
+    def look(self, shape: Mesh | Cloud, up: str | None = None) -> Sight:
+        """`up` names the up axis where the file's format does not. Threads may call at once."""
+        subject, points = _subject_and_sample(shape)
+        if shape.upright or up is not None:
+            turns, chances = turn_to_y_up("y" if shape.upright else str(up))[None], np.ones(1)
+        else:
+            turns, chances = up_turns(points, companion())
+        looks: list[_Look] = []
+        for turn, chance in zip(turns[:_MOST_TURNS], chances, strict=False):
+            if not looks or (chance > _WORTH_A_LOOK and not self._is_sure(_joined(looks))):
+                looks.append(self._look(subject, turn, good_angles(points @ turn), chance))
+        looks.sort(key=lambda look: -look.weight)
+        best = looks[0]
+        if not self._is_sure(_joined(looks)):
+            looks.insert(1, self._look(subject, best.turn, _other_side(*best.angles), best.chance))
+        is_bare = isinstance(shape, Cloud) and not _has_colour(shape)
+        is_sparse = is_bare and subject.vertices.shape[1] <= _SPARSE
+        pictures = tuple(look.picture for look in looks)
+        return Sight(_joined(looks), pictures, points @ best.turn, is_sparse)
+
+    def _look(
+        self, subject: Subject, turn: np.ndarray, angles: tuple[float, float], chance: float
+    ) -> "_Look":
+        picture = subject.draw(camera(*angles) @ turn.T, PICTURE)
+        vector = self._tower(picture_tokens(picture, companion()["unlikeness"]))
+        return _Look(turn, angles, chance, picture, vector, chance * self._certainty(vector))
+
+    def _certainty(self, vector: np.ndarray) -> float:
+        logits = LOGIT_SCALE * self._names.similarities(vector) + self._names.log_priors
+        return float(np.exp(log_softmax(logits).max()))
+
+    def _is_sure(self, vector: np.ndarray) -> bool:
+        return self._certainty(vector) >= _SURE
+
+
+class _Look(NamedTuple):
+    turn: np.ndarray
+    angles: tuple[float, float]
+    chance: float
+    picture: np.ndarray
+    vector: np.ndarray
+    weight: float
+
+
+def _joined(looks: list[_Look]) -> np.ndarray:
+    return unit(np.sum([look.weight * look.vector for look in looks], axis=0)).astype(np.float32)
+
+
+def _other_side(azimuth: float, elevation: float) -> tuple[float, float]:
+    return azimuth - 90, elevation + (10 if elevation < 30 else -15)
+
+
+def _subject_and_sample(shape: Mesh | Cloud) -> tuple[Subject, np.ndarray]:
+    if isinstance(shape, Mesh):
+        points = sample_mesh(shape, SAMPLE, attributes=False).points
+        return MeshSubject(shape, points), points
+    # An order that does not depend on the file's.
+    shape = shape.take(np.lexsort(shape.points.T))
+    shape = shape.take(np.random.default_rng(0).permutation(len(shape.points)))
+    if not _has_colour(shape):
+        shape = Cloud(shape.points)
+    return CloudSubject(shape), shape.points[:SAMPLE]
+
+
+def _has_colour(cloud: Cloud) -> bool:
+    """Many writers fill the colour fields with black or white, which says nothing."""
+    colours = cloud.attributes.get("colour")
+    return colours is not None and bool(np.ptp(colours) > 0)

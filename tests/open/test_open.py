@@ -1,0 +1,117 @@
+"""The model `open` through the command and the library, on a generated tower and the real one."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shapes
+import trimesh
+
+import pcclass
+from pcclass.clouds.rotations import turn_to_y_up
+from pcclass.models.image_text import names
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "chair.obj"
+
+
+def top_labels(result):
+    assert result.code == 0, result.err
+    return sorted(guess["label"] for guess in json.loads(result.out)["top"])
+
+
+def test_labels_imply_the_model_and_come_from_words_or_a_file(tiny_open, run, tmp_path):
+    listed = tmp_path / "labels.txt"
+    listed.write_bytes(b"\xef\xbb\xbfGear\r\n\r\nmy_widget \r\ngear\r\n")
+    for labels in ("Gear, my_widget,", listed):
+        result = run("predict", "--labels", labels, "--jsonl", EXAMPLE)
+        assert top_labels(result) == ["Gear", "my_widget"]
+
+
+def test_the_environment_sets_the_model(tiny_open, run, monkeypatch):
+    monkeypatch.setenv("PCCLASS_MODEL", "open")
+    assert len(top_labels(run("predict", "--jsonl", "--top", 99, EXAMPLE))) == 99
+    assert len(top_labels(run("predict", "--jsonl", "--top", 99, "-m", "default", EXAMPLE))) == 40
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--labels", " , "], "give from 1"),
+        (["--labels", "missing.txt"], "no such file"),
+        (["--labels", "gear,unknown"], "leave it out"),
+        (["--labels", "gear,椅子"], "English"),
+        (["--labels", "gear", "--model", "default"], "labels go with open"),
+        (["--model", "open", "--data", "modelnet40"], "build-bank"),
+    ],
+)
+def test_wrong_calls_name_their_cause(tiny_open, run, options, cause):
+    result = run("predict", EXAMPLE, *options)
+    assert result.code == 2 and cause in result.err
+
+
+def test_a_label_takes_its_other_words_unless_they_are_labels_too(tiny_open):
+    (couch,) = names.phrase_vectors(["couch"])
+    assert names.Names(["Sofa"]).similarities(couch)[0] == pytest.approx(1)
+    sofa, itself, *rivals = names.Names(["sofa", "couch"]).similarities(couch)
+    assert itself == pytest.approx(1) and max(sofa, *rivals) < 0.5
+
+
+def test_answers_do_not_depend_on_company_order_or_pickling(tiny_open, tmp_path):
+    model, points = pcclass.load("open"), shapes.cloud("table", 3000)
+    (tmp_path / "empty.obj").touch()
+    sources = [EXAMPLE, tmp_path / "empty.obj", points, pcclass.Cloud(points[::-1])]
+    chair, failure, table, again = model.embed_many(sources, errors="return")
+    assert isinstance(failure, pcclass.Failure) and np.array_equal(table.vector, again.vector)
+    (alone,) = pickle.loads(pickle.dumps(model)).embed_many([EXAMPLE])
+    assert np.array_equal(alone.vector, chair.vector) and chair.vector @ table.vector < 0.9999
+    assert np.allclose(model.features([points])[0], table.vector)
+
+
+def test_the_views_follow_colour_and_the_given_up_axis(tiny_open):
+    model, points = pcclass.load("open"), shapes.cloud("chair", 3000)
+    red = {"colour": np.tile([1.0, 0, 0], (3000, 1))}
+    standing = model.predict(pcclass.Cloud(points, red), up="y").views[0].astype(int)
+    lying = model.predict(pcclass.Cloud(points @ turn_to_y_up("-x").T, red), up="-x").views[0]
+    assert standing.shape == (224, 224, 3) and (standing[..., 0] - standing[..., 1]).max() > 100
+    assert np.abs(standing - lying).mean() < 2
+
+
+def test_only_sparse_bare_clouds_consult_the_default_model(tiny_open):
+    helped, alone = (pcclass.load(labels=["chair", "cup"], point_help=on) for on in (True, False))
+
+    def odds(model, source):
+        confidence = {guess.label: guess.confidence for guess in model.predict(source).top}
+        return confidence["chair"] / confidence["cup"]
+
+    sparse = pcclass.read_points(EXAMPLE, 1024)
+    assert odds(helped, sparse) > 100 * odds(alone, sparse)
+    for source in EXAMPLE, pcclass.read_points(EXAMPLE, 20_000):
+        assert odds(helped, source) == odds(alone, source)
+
+
+def test_the_real_model_names_objects_and_refuses_strangers(tmp_path):
+    try:
+        pcclass.download("open")
+    except pcclass.ModelError as error:
+        if "cannot fetch" not in str(error):
+            raise
+        pytest.skip("Hugging Face cannot be reached")
+    vertices, triangles = shapes.mesh("table")
+    trimesh.Trimesh(vertices @ turn_to_y_up("z").T, triangles).export(tmp_path / "z-up.stl")
+    built_in = pcclass.load("open").predict_many([EXAMPLE, tmp_path / "z-up.stl"])
+    assert [answer.label for answer in built_in] == ["chair", "table"]
+    own = pcclass.load(labels=["something to sit on", "a kind of fruit"]).predict(EXAMPLE)
+    assert own.top[0].label == "something to sit on"
+    assert pcclass.load(labels=["gear", "bolt"]).predict(EXAMPLE).label == "unknown"
+    phrases = ["chair", "paw print"]
+    assert (names.embed_phrases(phrases) * names.phrase_vectors(phrases)).sum(1).min() > 0.995
+
+    script = (
+        f"import pcclass, sys; pcclass.load('open').predict({str(EXAMPLE)!r}); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"torch", "numba", "scipy", "onnx", "huggingface_hub", "tokenizers"} & set(modules)
