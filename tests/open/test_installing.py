@@ -16,6 +16,9 @@ from pcclass.models.image_text import installing
 def hub(tiny_hub, monkeypatch, tmp_path):
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
+            if "/resolve/" not in self.path:  # The client also asks for things of its own.
+                self.send_error(404)
+                return b""
             server.paths.append(self.path)
             content = (tiny_hub / self.path.rpartition("/")[2]).read_bytes()
             is_refused = server.refuses and self.path.endswith(installing.WEIGHTS)

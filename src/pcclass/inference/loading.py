@@ -54,6 +54,10 @@ def load(
         info, tensors = open_model(entry.path)
         if head is not None and head != info.config.get("head"):
             raise UsageError(f"{entry.name} has no {head} head; heads are chosen for new banks")
+    if info.architecture == "bank" and info.config["encoder"].get("pictures"):
+        from pcclass.inference.picture_bank import PictureBank
+
+        return PictureBank(info, tensors, device, scales)
     return Classifier(info, tensors, device, scales)
 
 

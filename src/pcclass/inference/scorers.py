@@ -27,6 +27,10 @@ def open_scorer(
             from pcclass.models.torch_scorer import TorchScorer, stored_network
 
             scorer = TorchScorer(stored_network(info, tensors), info, device, scales)
+            if "examples/labels" in tensors:
+                from pcclass.inference.resemblance import WithResemblance
+
+                scorer = WithResemblance(scorer, tensors)
     except (KeyError, TypeError) as error:
         raise ModelError(f"the model is damaged or needs a newer release ({error})") from error
     return scorer
