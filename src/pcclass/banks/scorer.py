@@ -161,4 +161,4 @@ def _close_frames(batch: Batch) -> Iterator[tuple[np.ndarray, Batch]]:
 
 
 def _rows_of(batch: Batch, rows: np.ndarray | slice) -> Batch:
-    return Batch(*(values[rows] for values in batch))
+    return type(batch)(*(values[rows] for values in batch))

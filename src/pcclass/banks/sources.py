@@ -46,7 +46,8 @@ class Offer:
 
     def encoded(self, rows: np.ndarray, poses: Sequence[str], encoding: Encoding) -> Objects:
         """The objects at `rows`, for a bank whose own pose is the first of `poses`."""
-        by_pose = {pose: encoding.run(self.split.points, rows, pose) for pose in poses}
+        seen = encoding.look(self.dataset, self.split, rows)
+        by_pose = {pose: encoding.run(self.split.points, rows, pose) | seen for pose in poses}
         # Banks are passed on, so of an absolute path only the file's name is kept.
         names = (self.split.names[row] for row in rows)
         return Objects(

@@ -55,6 +55,12 @@ def fit_gate(
     # Sizes like the examples' own, so that size alone makes nothing familiar.
     sizes = examples.features["size"]
     backdrop = {**backdrop, "size": sizes[torch.arange(_BACKDROP) % len(sizes)]}
+    if (pictures := examples.features.get("picture")) is not None:
+        # Each channel comes from another example: a vector of their kind that is like none of them.
+        shape, generator = (_BACKDROP, pictures.shape[1]), torch.Generator().manual_seed(0)
+        backdrop["picture"] = pictures.gather(
+            0, torch.randint(len(sizes), shape, generator=generator)
+        )
     weights = starting_weights(backdrop, "y" if examples.upright else None, use_size)
     total = sum(weight for name, weight in weights.items() if name != "size")
     kernel = Kernel.fit(backdrop, {name: w * _TOTAL_WEIGHT / total for name, w in weights.items()})

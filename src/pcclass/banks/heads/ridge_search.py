@@ -29,6 +29,9 @@ def starting_weights(features: Features, vertical: str | None, use_size: bool) -
         for block, weight in (("grid", 0.4), ("profile", 0.2), ("proportions", 0.2)):
             weights[f"{block}-{axis}"] = round(weight * share, 3)
     weights = {name: weight for name, weight in weights.items() if name in features}
+    if "picture" in features:  # It counts as much as all the geometry.
+        weights = {name: weight / 2 for name, weight in weights.items()}
+        weights["picture"] = sum(weights.values())
     return {**weights, "size": _SIZE_SHARE * sum(weights.values())} if use_size else weights
 
 

@@ -41,7 +41,7 @@ def build_bank(
     model: Annotated[
         str,
         typer.Option(
-            "--model", "-m", metavar="NAME", help="point-sim, point-sim-paper or point-nn."
+            "--model", "-m", metavar="NAME", help="point-sim, point-sim-paper, point-nn or open."
         ),
     ] = "point-sim",
     data: Annotated[
