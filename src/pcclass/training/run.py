@@ -15,6 +15,7 @@ from pcclass.clouds.copies import cloud_digests
 from pcclass.clouds.normalise import Preprocessing, prepare
 from pcclass.datasets import Skipped, load_dataset
 from pcclass.errors import ModelError, UsageError
+from pcclass.inference.resemblance import WithResemblance, example_tensors
 from pcclass.models.calibration import (
     DEFAULT_THRESHOLD,
     fit_calibration,
@@ -22,8 +23,8 @@ from pcclass.models.calibration import (
 )
 from pcclass.models.first_look import facing_of
 from pcclass.models.provenance import seen_record, were_seen
-from pcclass.models.scoring import Scores, join_scores
-from pcclass.models.store import ModelInfo, read_info, save_model
+from pcclass.models.scoring import Scorer, Scores, join_scores
+from pcclass.models.store import ModelInfo, Tensors, read_info, save_model
 from pcclass.models.torch_scorer import TorchScorer
 from pcclass.runtime import progress
 from pcclass.runtime.devices import choose_device
@@ -47,7 +48,7 @@ FEWEST_POINTS_LOADED = 1024
 STEPS_TO_SETTLE = 200
 SETTLING_BATCHES = 8
 # Of validation objects, as `unknown`. Chosen on five-shot draws from ModelNet40's training split.
-MOST_GIVEN_UP = 0.12
+MOST_GIVEN_UP = 0.1
 
 
 @dataclass(frozen=True)
@@ -181,7 +182,7 @@ def _fit(job: Job, files: RunFiles, controls: Controls, checkpoint: Checkpoint |
     def write_model() -> None:
         network = learner.averaged
         settle_statistics(network, batches, position.step)
-        tensors = round_to_half(network)
+        tensors = round_to_half(network) | (_examples(job, job.kept) if validation else {})
         info = replace(_model_info(job), training=_provenance(job, files, controls, loop))
         info = _calibrated(info, job, held_out.validation(network) if held_out else validation)
         files.check_model_is_replaceable(job.plan)
@@ -214,6 +215,12 @@ def _set_up(job: Job, rows: np.ndarray, controls: Controls) -> tuple[Learner, Ba
     return learner, Batches(objective, seed)
 
 
+def _examples(job: Job, rows: np.ndarray) -> Tensors:
+    """What a cross-validated model keeps of the objects at `rows`."""
+    split = job.dataset.everything.subset(rows)
+    return example_tensors(prepare(split.points, _model_info(job).preprocessing), split.labels)
+
+
 class _Examiner:
     """Scores networks on the objects at `rows`, met as the finished model will meet them."""
 
@@ -222,8 +229,9 @@ class _Examiner:
         self._labels = job.dataset.everything.labels[rows]
         self._batch = prepare(job.dataset.everything.points[rows], self._info.preprocessing)
 
-    def validation(self, network: torch.nn.Module) -> Validation:
-        scorer = TorchScorer(network, self._info, self._device)
+    def validation(self, network: torch.nn.Module, examples: Tensors | None = None) -> Validation:
+        scorer: Scorer = TorchScorer(network, self._info, self._device)
+        scorer = WithResemblance(scorer, examples) if examples else scorer
         return Validation(self._rows, scorer.scores(self._batch))
 
     def accuracy(self, network: torch.nn.Module) -> float:
@@ -240,14 +248,15 @@ def _cross_validate(job: Job, controls: Controls, epochs: float) -> Validation |
     parts = []
     with progress.task("Cross-validating", 100, "%") as task:
         for fold in folds:
-            learner, batches = _set_up(job, job.kept[job.folds != fold], controls)
+            learnt = job.kept[job.folds != fold]
+            learner, batches = _set_up(job, learnt, controls)
             steps = max(1, round(epochs * batches.per_epoch))
             for step in range(steps):
                 learner.step(batches.at(step), step, job.plan.recipe.rate_at(step / steps))
                 task.advance(100 / steps / len(folds))
             settle_statistics(learner.averaged, batches, steps)
             examiner = _Examiner(job, job.kept[job.folds == fold], controls.device)
-            parts.append(examiner.validation(learner.averaged))
+            parts.append(examiner.validation(learner.averaged, _examples(job, learnt)))
     scores = join_scores(part.scores for part in parts)
     if not np.isfinite(scores.logits).all():
         raise ModelError("training diverged in cross-validation: --overwrite with a lower --rate")
