@@ -5,10 +5,15 @@ import signal
 import numpy as np
 import pytest
 import shapes
+import torch
 from scipy.spatial.transform import Rotation
 
 import pcclass
+from pcclass.clouds.normalise import Preprocessing, prepare
 from pcclass.datasets import Split
+from pcclass.inference.resemblance import WithResemblance, example_tensors
+from pcclass.models.pretrained import load_network
+from pcclass.models.scoring import Scores
 from pcclass.models.store import open_model, read_info
 from pcclass.training.few_examples import NO_FOLD, deal_folds, suited_pose
 
@@ -98,3 +103,25 @@ def test_objects_saved_in_mixed_poses_get_the_pose_any():
     turned = clouds @ Rotation.random(12, random_state=0).as_matrix()
     poses = [suited_pose(Split(c, labels, [""] * 12), np.arange(12)) for c in (clouds, turned)]
     assert poses == ["as-saved", "any"]
+
+
+def test_resemblance_sets_apart_a_class_that_the_network_is_sure_it_knows():
+    class Sure:
+        def scores(self, batch):
+            return Scores(np.zeros((len(batch.points), 2)), np.zeros(len(batch.points)))
+
+    def batch(*names, seeds):
+        clouds = [shapes.cloud(name, seed=seed) for name in names for seed in seeds]
+        return prepare(clouds, Preprocessing(pose="as-saved"))
+
+    examples = example_tensors(batch("chair", "table", seeds=range(4)), np.repeat([0, 1], 4))
+    scores = WithResemblance(Sure(), examples).scores(batch(*shapes.CLASSES, seeds=range(4, 8)))
+    chairs, shelves, tables = scores.familiarity.reshape(3, 4)
+    assert shelves.max() < min(chairs.min(), tables.min())
+
+
+def test_a_model_that_keeps_examples_uses_them_and_is_still_a_network(few):
+    model, clouds = pcclass.load(few[1]), shapes.labelled_clouds(2, seed=7)[0]
+    assert isinstance(model.scorer, WithResemblance)
+    answers = load_network(few[1])(torch.from_numpy(clouds)).argmax(1)
+    assert answers.tolist() == model.probabilities(clouds).argmax(1).tolist()
