@@ -51,6 +51,10 @@ class Conditions:
         texts = [corrupt] if isinstance(corrupt, str) else corrupt
         return cls(rotate, tuple(map(Corruption.parse, texts)), points, seed)
 
+    @property
+    def change_clouds(self) -> bool:
+        return self != Conditions(seed=self.seed)
+
     def apply(self, clouds: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         """Return clouds (B, N, 3) as the model is to see them: B arrays (n, 3), n <= N."""
         if self.points is not None and self.points > clouds.shape[1]:

@@ -3,9 +3,9 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,17 +15,22 @@ from pcclass.datasets.named.catalogue import DATASETS
 from pcclass.errors import DatasetError, UsageError
 from pcclass.evaluation.conditions import Conditions
 from pcclass.evaluation.held_out import NO_MATCH, HeldOut, hold_out, match_classes
-from pcclass.evaluation.own_models import OwnModel, is_own_model, open_own_model
+from pcclass.evaluation.own_models import DEFAULT_POINTS, OwnModel, is_own_model, open_own_model
 from pcclass.evaluation.results import Evaluation, Mistake
+from pcclass.inference.answers import UNKNOWN
 from pcclass.inference.classifier import Classifier
-from pcclass.inference.loading import load
+from pcclass.inference.loading import chosen_model, load
 from pcclass.models import registry
 from pcclass.runtime import progress
 from pcclass.runtime.files import StrPath
 from pcclass.runtime.text import some_of
 
+if TYPE_CHECKING:
+    from pcclass.inference.open_classifier import OpenClassifier
+
 # Fixed, because the random draws of a seed follow the chunks.
 _CHUNK = 256
+_CHUNK_OF_OPEN = 16  # It is slow, and the progress bar should move.
 _MISTAKES_KEPT = 24
 
 
@@ -50,8 +55,10 @@ def evaluate(
 
     The model may be your own `nn.Module`, function or ONNX file, from normalised clouds
     (B, `input_points`, 3) to scores (B, K) for `labels`, which default to the data's classes.
+    The model "open" chooses among `labels` too.
     """
     conditions = Conditions.parse(rotate, corrupt, points, seed)
+    model = chosen_model(None, labels) if model is None else model
     if is_own_model(model):
         if head is not None or scales is not None or device == "cuda":
             raise UsageError(
@@ -62,13 +69,21 @@ def evaluate(
             dataset = load_dataset(data, points=own.points)
             own = replace(own, labels=tuple(labels or own.labels or dataset.classes))
             return _test(own.name, hold_out(own, dataset, data), dataset, conditions)
-    if labels is not None or input_points is not None:
-        raise UsageError("a pcclass model has its own labels and its own count of input points")
+    if input_points is not None:
+        raise UsageError("a pcclass model has its own count of input points")
+    if model == registry.OPEN:
+        dataset = load_dataset(data)
+        labels = labels or [name for name in dataset.classes if name != UNKNOWN]
+        model = load(registry.OPEN, head=head, device=device, scales=scales, labels=labels)
+        return _test(registry.OPEN, hold_out(model, dataset, data), dataset, conditions)
+    if labels is not None:
+        raise UsageError("this model has its classes already; labels go with open or your own")
 
     name, classifier, is_built_from_data = _opened(model, data, head, scales, device)
     if isinstance(data, str) and data in DATASETS:  # Before a download, as --data may be missing.
         _require_shared_class(DATASETS[data].classes, classifier.labels, data)
-    count = classifier.info.preprocessing.points
+    is_open = classifier.info.architecture == registry.OPEN
+    count = DEFAULT_POINTS if is_open else classifier.info.preprocessing.points
     dataset = load_again(data, count) if is_built_from_data else load_dataset(data, points=count)
     return _test(name, hold_out(classifier, dataset, data), dataset, conditions)
 
@@ -94,15 +109,20 @@ def _opened(
     return name, model, is_built_from_data
 
 
+def _sees_files(model: Classifier | OwnModel) -> bool:
+    """Whether it looks at faces and colours, as `open` and its banks do."""
+    return hasattr(model, "probabilities_of")
+
+
 def _test(name: str, held_out: HeldOut, dataset: Dataset, conditions: Conditions) -> Evaluation:
     model = held_out.model
-    if held_out.recorded and conditions != Conditions(seed=conditions.seed):
+    if held_out.recorded and conditions.change_clouds:
         raise DatasetError(
             f"the network learnt from every object of {dataset.name}. To test it on changed"
             " clouds, give other objects, or train with --validation 0.1, which keeps a test split"
         )
     held_out, truth, left_out = _of_known_classes(held_out, dataset)
-    predicted, confidence, mistakes, seconds = _classify(held_out, truth, conditions)
+    predicted, confidence, mistakes, seconds = _classify(held_out, dataset, truth, conditions)
     return Evaluation(
         model=name,
         data=dataset.name,
@@ -144,7 +164,7 @@ def _require_shared_class(classes: Sequence[str], labels: Sequence[str], data: s
 
 
 def _classify(
-    held_out: HeldOut, truth: np.ndarray, conditions: Conditions
+    held_out: HeldOut, dataset: Dataset, truth: np.ndarray, conditions: Conditions
 ) -> tuple[np.ndarray, np.ndarray, list[Mistake], float]:
     """Return each object's answer and confidence, the worst mistakes and the model's seconds."""
     model, split, rows, _, recorded = held_out
@@ -153,6 +173,19 @@ def _classify(
     predicted, confidence = np.empty(len(rows), np.int64), np.empty(len(rows))
     mistakes: list[Mistake] = []
     seconds = 0.0
+
+    def scored(
+        rows: np.ndarray, clouds: list[np.ndarray], task: progress.Task
+    ) -> Iterator[np.ndarray]:
+        size = _CHUNK_OF_OPEN if _sees_files(model) else _CHUNK
+        for part in (slice(start, start + size) for start in range(0, len(rows), size)):
+            if _sees_files(model) and not conditions.change_clouds:
+                files = dataset.sources(split, rows[part])
+                yield cast("OpenClassifier", model).probabilities_of(files, dataset.columns)
+            else:
+                yield model.probabilities(clouds[part])
+            task.advance(len(rows[part]))
+
     with progress.task("Testing", len(rows), "clouds") as task:
         if isinstance(model, Classifier):
             model.expect(len(rows))
@@ -161,7 +194,7 @@ def _classify(
             chunk = slice(start, start + _CHUNK)
             clouds = conditions.apply(split.points[rows[chunk]], rng)
             began = time.perf_counter()
-            probabilities = model.probabilities(clouds)
+            probabilities = np.concatenate(list(scored(rows[chunk], clouds, task)))
             seconds += time.perf_counter() - began
             predicted[chunk], confidence[chunk] = probabilities.argmax(1), probabilities.max(1)
             if recorded:  # The model ran only to be timed.
@@ -171,7 +204,6 @@ def _classify(
                 names = split.names[rows[i]], labels[truth[i]], labels[predicted[i]]
                 mistakes.append(Mistake(*names, float(confidence[i]), clouds[i - start].copy()))
             mistakes = heapq.nlargest(_MISTAKES_KEPT, mistakes, key=lambda each: each.confidence)
-            task.advance(len(clouds))
     return predicted, confidence, mistakes, seconds
 
 
@@ -189,6 +221,8 @@ def _caveats(
     is_upright = isinstance(model, Classifier) and model.info.preprocessing.pose == "upright"
     if is_upright and not dataset.benchmark:
         notes.append("This model needs y up. Unlike predict, eval takes each object as saved.")
+    if _sees_files(model) and conditions.change_clouds:
+        notes.append("The model saw bare points here, without the files' faces and colours.")
     if conditions.rotate == "up" and not dataset.benchmark:
         notes.append("Objects were turned about y, whichever way is up in these files.")
     return notes

@@ -11,6 +11,7 @@ from pcclass.clouds.views import View, views
 from pcclass.errors import UsageError
 from pcclass.inference.answers import Answer
 from pcclass.inference.classifier import Classifier
+from pcclass.models import registry
 from pcclass.report.plots import BLUE, check_plot_format, check_plot_target, saved_figure
 from pcclass.runtime.extras import require
 from pcclass.runtime.files import OutputKind, StrPath, marked_with
@@ -43,7 +44,8 @@ class AnswerPlots:
     def __init__(self, classifier: Classifier, target: StrPath, several: bool = False) -> None:
         self._classifier, self._target, self._several = classifier, Path(target), several
         self._taken: set[str] = set()
-        self._attends = getattr(classifier.scorer, "attends", False)
+        has_scorer = classifier.info.architecture != registry.OPEN
+        self._attends = has_scorer and getattr(classifier.scorer, "attends", False)
         self._as_ply = self._target.suffix.lower() == ".ply"
         if not self._as_ply:
             # Of several pictures, none takes the target's own name.
@@ -66,7 +68,9 @@ class AnswerPlots:
         if attention is not None and self._as_ply:
             _save_ply(path, points, attention)
         else:
-            seen = views(points, y_up=self._classifier.info.preprocessing.pose == "upright")
+            # A model that looked at pictures shows those in place of the cloud.
+            y_up = self._classifier.info.preprocessing.pose == "upright"
+            seen = [] if answer.views else views(points, y_up)
             _save_picture(path, answer, seen, attention, nearest)
         logger.info("Wrote %s", path)
         return path
@@ -119,15 +123,18 @@ def _save_picture(
     attention: np.ndarray | None,
     nearest: list[tuple[str, str, float]],
 ) -> None:
-    widths = [3.8 * len(seen), 4.4]
+    widths = [3.8 * len(answer.views or seen), 4.4]
     with saved_figure(path, (sum(widths), 4.2)) as figure:
         source = "" if answer.path is None else shortened(answer.path, 48)
         source += "" if answer.index is None else f"#{answer.index}"
         title = f"{source}: " if source else ""
         figure.suptitle(title + shortened(answer.label, 30), x=0.02, ha="left", fontsize=14)
         left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=widths)[0]
-        panels = left.subplots(1, len(seen), squeeze=False)[0]
-        for axes, view in zip(panels, seen, strict=True):
+        panels = left.subplots(1, len(answer.views or seen), squeeze=False)[0]
+        for axes, picture in zip(panels, answer.views, strict=False):
+            axes.imshow(picture)
+            axes.set_axis_off()
+        for axes, view in zip(panels, seen, strict=False):
             _draw_cloud(axes, view, attention)
             if len(seen) > 1:
                 axes.set_title(f"{view.up} up", loc="center", color="grey")

@@ -1,6 +1,5 @@
 """pcclass eval"""
 
-import os
 import re
 import runpy
 import sys
@@ -37,14 +36,15 @@ Model = Annotated[
         "-m",
         metavar="NAME|FILE",
         help="A name that `pcclass models` lists, a model file, or your own network as FILE.onnx "
-        "or FILE.py:NAME. Default: the bundled model.",
+        "or FILE.py:NAME. Default: $PCCLASS_MODEL, or else the bundled model.",
     ),
 ]
 Labels = Annotated[
     str | None,
     typer.Option(
-        metavar="A,B,...|FILE",
-        help="Your own network's classes, in the order of its scores. Default: the data's.",
+        metavar="NAMES|FILE",
+        help="The names that open chooses from, or your own network's classes in order. "
+        "Default: the data's.",
     ),
 ]
 InputPoints = Annotated[
@@ -133,7 +133,7 @@ def evaluate(
             raise UsageError("--episodes needs --few-shot")
         _check_outputs(report, csv)
         settings |= {
-            "labels": _names(labels),
+            "labels": options.label_list(labels),
             "input_points": input_points,
             "scales": _sizes(scales),
         }
@@ -164,16 +164,6 @@ def _named(model: str | None) -> Any:
     if not callable(found) or isinstance(found, type):
         raise UsageError(f"{script} must set {name} to a network, or to a function of clouds")
     return found
-
-
-def _names(text: str | None) -> list[str] | None:
-    if text is None:
-        return None
-    is_file = os.path.isfile(text)
-    names = (
-        Path(text).read_text("utf-8-sig", "replace").splitlines() if is_file else text.split(",")
-    )
-    return [name.strip() for name in names if name.strip()]
 
 
 def _ways_and_shots(text: str) -> dict[str, int]:
