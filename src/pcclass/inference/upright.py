@@ -165,9 +165,3 @@ def _default_model() -> tuple[NetworkScorer, int]:
     scorer = open_scorer(info, tensors, "cpu")
     assert isinstance(scorer, NetworkScorer)
     return scorer, info.preprocessing.points
-
-
-def stand_upright(clouds: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Each cloud in its likeliest turn."""
-    turns = _likely_turns(clouds, _UNKNOWN_FACING, False)[0][:, 0]
-    return [cloud @ turn for cloud, turn in zip(clouds, turns, strict=True)]

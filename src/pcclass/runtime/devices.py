@@ -59,13 +59,6 @@ def has_nvidia_driver() -> bool:
     return True
 
 
-def apply_threads() -> None:
-    """Pass a requested thread count on to PyTorch, if that is loaded."""
-    count = threads.requested_threads()
-    if count and "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(count)
-
-
 def batch_size(device: str, bytes_per_cloud: int) -> int:
     """How many clouds to process at once: on a card, what half of its free memory holds."""
     if not device.startswith("cuda"):
