@@ -60,6 +60,8 @@ def test_a_rebuild_names_the_objects_that_it_drops(run, bank, tmp_path):
         ("Chair/stl", "more/Chair/stl"),
         ("Chair/stl", "more/Chair/stl/0.npy more/Chair/stl/1.npy"),
         ("Chair/2024", "more"),
+        ("Chair/2024", "more/Chair/2024"),
+        ("Chair/stl/v2", "more/Chair/stl/v2/0.npy more/Chair/stl/v2/1.npy"),
         ("chair", "more"),
         ("CHAIR ", "more"),
     ],
@@ -74,6 +76,15 @@ def test_added_objects_join_the_class_that_their_folders_name(run, bank, tmp_pat
 def test_a_new_class_is_not_named_after_a_format(run, bank, tmp_path):
     write(tmp_path / "more", **{"shelf/npy": [0], "shelf/OBJ": [1]})
     assert "New classes: shelf" in run("build-bank", "--add", "-o", bank, "more").err
+
+
+def test_the_folder_that_single_files_lie_in_renames_no_class(run, bank, tmp_path):
+    write(tmp_path, chair_downloads=[0, 1, 7])
+    before = bank.read_bytes()
+    result = run("build-bank", "--add", "-o", bank, *(tmp_path / "chair_downloads").iterdir())
+    assert result.code == 2
+    assert "stored as Chair" in result.err and "--class" in result.err
+    assert bank.read_bytes() == before
 
 
 def test_a_single_file_takes_the_class_that_is_given(run, bank):

@@ -54,6 +54,8 @@ def with_objects(
         labels = np.array([classes.index(name) for name in offer.dataset.classes])
         relabelled = replace(offer, split=replace(offer.split, labels=labels[offer.split.labels]))
         objects = _with_offer(objects, relabelled, classes, poses, encoding)
+    if empty := [name for label, name in enumerate(info.labels) if label not in objects.labels]:
+        log.warning("Classes that are left with no object, and go: %s", some_of(empty, 10))
     if new := [classes[label] for label in np.unique(objects.labels) if label >= len(info.labels)]:
         log.info("New classes: %s", some_of(new, 10))
 
@@ -81,6 +83,11 @@ def _with_offer(
         (old.labels[row], goes_to[int(old.digests[row])]) for row in np.flatnonzero(moved)
     )
     for (before, after), number in moves.items():
+        if offer.is_guessed and after not in old.labels:
+            raise UsageError(
+                f"{number} of the files are stored as {classes[before]}, but their folder is "
+                f"{classes[after]}: name their class with --class"
+            )
         log.warning(
             "Objects moved from the class %s to %s: %d", classes[before], classes[after], number
         )
@@ -119,6 +126,8 @@ def without_named(bank: Bank, names: Sequence[StrPath], classes: Sequence[str]) 
     log.info("Removing %d objects: %s", gone.sum(), some_of([*compress(objects.names, gone)]))
     if left := [*compress(objects.names, ~gone & np.isin(objects.groups, objects.groups[gone]))]:
         log.warning("Copies of what is removed stay in the bank: %s", some_of(left))
+    if emptied := [info.labels[k] for k in np.setdiff1d(objects.labels, objects.labels[~gone])]:
+        log.info("Removing the classes: %s", some_of(emptied, 10))
     return _edited(replace(info, training={**info.training, "skipped": 0}), objects.where(~gone))
 
 
@@ -152,8 +161,6 @@ def _objects_named(name: StrPath, objects: Objects, points: int) -> np.ndarray:
 def _edited(info: ModelInfo, objects: Objects) -> Draft:
     """The draft of a bank that no dataset gives any more, without its empty classes."""
     present, labels = np.unique(objects.labels, return_inverse=True)
-    if empty := [name for label, name in enumerate(info.labels) if label not in present]:
-        log.warning("Classes that are left with no object, and go: %s", some_of(empty, 10))
     classes = tuple(info.labels[label] for label in present)
     info = replace(info, labels=classes, training={**info.training, "fingerprint": None})
     return Draft(info, replace(objects, labels=labels))

@@ -61,7 +61,7 @@ def check_nothing_is_lost(output: Path, data: StrPath, dataset: Dataset) -> None
         return
     if was_edited:
         raise UsageError(
-            f"{output} was added to, and {dataset.name} lacks {len(lost):,} of its objects "
+            f"{output} was edited, and {dataset.name} lacks {len(lost):,} of its objects "
             f"({some_of(lost, 3)}): keep them with --add, drop them with --remove, give another "
             "-o, or delete the file"
         )

@@ -22,6 +22,7 @@ from pcclass.errors import UsageError
 from pcclass.io import formats
 from pcclass.io.walking import as_text
 from pcclass.runtime.files import StrPath
+from pcclass.runtime.text import some_of
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Offer:
     split: Split
     digests: np.ndarray  # (n,) uint64
     groups: np.ndarray  # (n,) uint64, equal for copies
+    is_guessed: bool = False  # The classes are the folders that single files happen to lie in.
 
     def signatures(self, rows: np.ndarray) -> np.ndarray:
         """(len(rows), PACKED_WIDTH); zeros for a benchmark, which is taken as it was published."""
@@ -83,13 +85,18 @@ def offers_to_add(
         datasets.append(_renamed(dataset, [one] * len(dataset.classes)) if one else dataset)
     if files:
         labels = [label or _class_of_file(file, known) for file in files]
+        if not label:
+            log.info("Going by their folders, the files are of: %s", some_of(sorted(set(labels))))
         datasets.append(load_files(files, labels, points))
     names = (as_text(name.strip()) for dataset in datasets for name in dataset.classes)
     spelling = one_spelling(names, known)
-    return [
+    offers = [
         offer_of(_renamed(dataset, [spelling[as_text(name.strip())] for name in dataset.classes]))
         for dataset in datasets
     ]
+    if files and not label:
+        offers[-1] = replace(offers[-1], is_guessed=True)
+    return offers
 
 
 def load_files(paths: Sequence[StrPath], labels: Sequence[str], points: int) -> Dataset:
@@ -121,19 +128,25 @@ def _class_of_folder(source: StrPath, found: Sequence[str], known: Sequence[str]
     inner = unwrapped(given)
     wrappers = [inner, *(folder for folder in inner.parents if folder.is_relative_to(given))]
     folder = next((folder for folder in wrappers if _is_among(folder.name, known)), None)
-    if folder is None and all(map(_is_container, found)):
+    if folder is None and (all(map(_is_container, found)) or [*found] == [given.name]):
         folder = _naming_folder(inner, known)
-    if folder is None or not folder.name:
+    if folder is None or not folder.name or [*found] == [folder.name]:
         return None
     log.info("Everything in %s is taken for the class %s", source, folder.name)
     return as_text(folder.name)
 
 
 def _naming_folder(folder: Path, known: Sequence[str]) -> Path:
-    """`folder`, or the nearest above it that is not named after a format or a split."""
-    while _is_container(folder.name) and not _is_among(folder.name, known):
-        folder = folder.parent
-    return folder
+    """The folder, `folder` or one above it, that names the class of the files there.
+
+    Formats and splits are passed over, and so is a subfolder of a known class, as in `Mug/2024`.
+    """
+    nearest, *above = (
+        each
+        for each in (folder, *folder.parents)
+        if _is_among(each.name, known) or not _is_container(each.name)
+    )
+    return next((each for each in (nearest, *above[:1]) if _is_among(each.name, known)), nearest)
 
 
 def _is_container(name: str) -> bool:
