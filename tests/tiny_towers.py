@@ -60,4 +60,5 @@ def standing_in(folder, monkeypatch):
         monkeypatch.setitem(installing.SHA256, name, digest)
     phrases = np.random.default_rng(1).normal(size=(len(names.name_of()), WIDTH))
     monkeypatch.setitem(towers.companion(), "phrases", np.float32(phrases))
+    monkeypatch.setitem(towers.companion(), "cloud_shift", np.zeros(WIDTH, np.float32))
     yield folder

@@ -60,6 +60,14 @@ def test_a_label_takes_its_other_words_unless_they_are_labels_too(tiny_open):
     assert itself == pytest.approx(1) and max(sofa, *rivals) < 0.5
 
 
+def test_a_kind_stands_for_its_members_unless_a_narrower_label_does(tiny_open):
+    labels = names.Names(["Vehicles", "car"])
+    tractor, taxi = (labels.similarities(v) for v in names.phrase_vectors(["tractor", "taxi"]))
+    assert np.flatnonzero(tractor > 0.99).tolist() == [0] and np.flatnonzero(
+        taxi > 0.99
+    ).tolist() == [1]
+
+
 def test_answers_do_not_depend_on_company_order_or_pickling(tiny_open, tmp_path):
     model, points = pcclass.load("open"), shapes.cloud("table", 3000)
     (tmp_path / "empty.obj").touch()

@@ -14,10 +14,7 @@ from pcclass.clouds.surface import Mesh, with_area
 
 _DISTANCE = 4.0  # Of the camera, in the object's radii.
 _FILL = 0.9  # Of the picture's side.
-_NEIGHBOURS = 12
-_DISC = 0.7  # A disc's radius, over the distance to the last of the neighbours.
-_CURL, _GAP, _SOFTENING = 0.3, 0.6, 0.4  # In discs' radii.
-_THINNEST = 0.35
+_PROBES = 64  # Points at which a cloud's spacing is measured.
 _STRAY = 2.0  # In widths of the object, from its middle.
 _LIGHT = np.array([-0.35, 0.65, 0.675], np.float32)
 _AMBIENT, _KEY, _HEADLIGHT, _OCCLUSION = 0.45, 0.45, 0.2, 0.35
@@ -36,7 +33,6 @@ class Projection(NamedTuple):
     nearness: np.ndarray  # (n,) the camera's distance over the vertex's; linear on the screen
     side: int  # of the picture, in pixels
     zoom: float  # pixels a radius
-    view: np.ndarray  # (3, 3) the camera
 
 
 class Fragments(NamedTuple):
@@ -56,14 +52,13 @@ class Subject:
     def draw(self, camera: np.ndarray, size: int) -> np.ndarray:
         """A (size, size, 3) uint8 picture. `camera`'s rows point right, up and at the viewer."""
         side = size * _OVERSAMPLING
-        view = camera.astype(np.float32)
-        seen = np.einsum("ij,jn->in", view, self.vertices)
+        seen = np.einsum("ij,jn->in", camera.astype(np.float32), self.vertices)
         nearness = _DISTANCE / (_DISTANCE - seen[2])
         screen = np.stack([seen[0] * nearness, -seen[1] * nearness])
         low, high = screen.min(axis=1, keepdims=True), screen.max(axis=1, keepdims=True)
         zoom = _FILL * side / max(float((high - low).max()), 1e-6)
         screen = (screen - (low + high) / 2) * zoom + (side - 1) / 2
-        return _lit(self._fragments(Projection(seen, screen, nearness, side, zoom, view)), size)
+        return _lit(self._fragments(Projection(seen, screen, nearness, side, zoom)), size)
 
     def _fragments(self, projection: Projection) -> Fragments:
         raise NotImplementedError
@@ -106,7 +101,7 @@ class MeshSubject(Subject):
         )
 
     def _fragments(self, projection: Projection) -> Fragments:
-        seen, screen, nearness, side, *_ = projection
+        seen, screen, nearness, side, _ = projection
         (x, y), nearness = screen.reshape(2, 3, -1), nearness.reshape(3, -1)
         buffer = np.full(side * side, _EMPTY)
         for pixels, faces, near in _rasterised(x, y, nearness, side):
@@ -140,57 +135,50 @@ class MeshSubject(Subject):
 
 
 class CloudSubject(Subject):
-    """Points, as flat discs that lie along their neighbours and just close the gaps between."""
+    """Points, as discs that are just large enough to close the gaps between them."""
 
     def __init__(self, cloud: Cloud) -> None:
-        from scipy.spatial import KDTree
-
         self.vertices = _in_unit_sphere(cloud.points.T)
         colours = cloud.attributes.get("colour", np.full(cloud.points.shape, GREY))
         self._colours = np.nan_to_num(colours.T.astype(np.float32, order="C")).clip(0, 1)
-        points = self.vertices.T
-        tree = KDTree(points, balanced_tree=False)
-        distances, near = tree.query(points, min(_NEIGHBOURS, len(points)))
-        self._radius = _DISC * float(np.median(distances[:, -1]))
-        offsets = points[near] - points[near].mean(axis=1, keepdims=True)
-        spread, axes = np.linalg.eigh(offsets.swapaxes(1, 2) @ offsets)
-        # Beside an edge, the flattest neighbour has the truest normal.
-        flattest = (spread[:, 0] / (spread[:, 1] + 1e-12))[near[:, :6]].argmin(axis=1)
-        normals = axes[near[np.arange(len(near)), flattest], :, 0]
-        agreement = np.einsum("nkd,nd->nk", normals[near], normals)
-        self._normals = _unit(np.einsum("nk,nkd->dn", agreement**5, normals[near]))
+        probes = self.vertices[:, :: -(-len(cloud.points) // _PROBES), None]
+        squares = sum(np.square(axis - at) for axis, at in zip(self.vertices, probes, strict=True))
+        self._radius = 0.8 * float(np.median(np.partition(squares, 5, axis=1)[:, 5])) ** 0.5
 
     def _fragments(self, projection: Projection) -> Fragments:
-        seen, screen, _, side, zoom, view = projection
-        normals = np.einsum("ij,jn->in", view, self._normals)
-        normals *= np.where(normals[2] < 0, np.float32(-1), np.float32(1))
+        seen, screen, _, side, zoom = projection
         radius = min(max(self._radius * zoom, 1), (1 - _FILL) / 2 * side - 1)
-        steps = np.mgrid[-int(radius) : int(radius) + 1, -int(radius) : int(radius) + 1]
-        down, across = steps[:, np.square(steps).sum(axis=0) <= radius**2].astype(np.float32)
+        down, across = np.mgrid[-int(radius) : int(radius) + 1, -int(radius) : int(radius) + 1]
+        squares = (down**2 + across**2) / radius**2
+        steps = (down * side + across)[squares <= 1]
+        # A disc bulges, so that on one surface each pixel goes to the nearest point.
+        bulge = (squares[squares <= 1] * (2 * radius / zoom)).astype(np.float32)
         column, row = np.rint(screen).astype(np.intp)
-        # A disc that is seen edge on keeps some width, or thin parts would vanish.
-        slopes = normals[:2, :, None] / np.maximum(normals[2, :, None], _THINNEST)
-        buffer, points = np.full(side * side, _EMPTY), np.arange(len(row))
-        for part in np.array_split(points, 1 + len(row) * len(down) // _FRAGMENTS_AT_ONCE):
-            sunk = slopes[0, part] * across - slopes[1, part] * down
-            squares = sunk**2 + (down**2 + across**2)
-            owners, at = np.nonzero(squares <= radius**2)
-            # Its rim curls away, so that on one surface a pixel goes to the nearest point.
-            depths = (sunk + squares * np.float32(_CURL / radius))[owners, at] / zoom
-            owners = part[owners]
-            pixels = (row * side + column)[owners] + (down * side + across).astype(np.intp)[at]
-            _keep_nearest(buffer, pixels, _DISTANCE - seen[2, owners] + depths, owners)
+        buffer, depths = np.full(side * side, _EMPTY), _DISTANCE - seen[2]
+        for part in np.array_split(
+            np.arange(len(row)), 1 + len(row) * len(steps) // _FRAGMENTS_AT_ONCE
+        ):
+            part = part[:, None]
+            _keep_nearest(
+                buffer, row[part] * side + column[part] + steps, depths[part] + bulge, part
+            )
         # Where chance left a gap, the back or the background would show through.
-        closed = _closed(buffer.reshape(side, side), round(radius * _GAP)).ravel()
-        is_gap = (buffer >> 32) - (closed >> 32) > 3 * radius / zoom * _DEPTH_STEPS
+        closed = _closed(buffer.reshape(side, side), round(radius * 0.9)).ravel()
+        is_gap = (buffer >> 32) - (closed >> 32) > 4 * radius / zoom * _DEPTH_STEPS
         pixels, _, owners = _visible(np.where(is_gap, closed, buffer))
-        # Unsoftened, each disc would show as a scale.
-        slope = np.zeros((3, side * side), np.float32)
-        slope[:, pixels] = normals.take(owners, axis=1)
-        slope = _blurred(slope.reshape(3, side, side), round(radius * _SOFTENING))
-        normals = _unit(slope.reshape(3, -1).take(pixels, axis=1))
-        colours = self._colours.take(owners, axis=1)
-        return Fragments(pixels, _DISTANCE - seen[2, owners], colours, normals)
+
+        # Points have no faces to light, so the slope of the smoothed depth serves.
+        smooth = np.zeros((2, side * side), np.float32)
+        smooth[0, pixels], smooth[1, pixels] = 1, depths[owners] - _DISTANCE
+        smooth = smooth.reshape(2, side, side)
+        for _ in range(2):
+            smooth = _blurred(smooth, max(round(radius * 0.6), 1))
+        depth = (smooth[1] / np.maximum(smooth[0], 1)).ravel()
+        right, below = (depth[pixels + step] - depth[pixels - step] for step in (1, side))
+        normals = _unit(np.stack([right, -below, np.full_like(right, 2 / zoom)]))
+        return Fragments(
+            pixels, depth[pixels] + _DISTANCE, self._colours.take(owners, axis=1), normals
+        )
 
 
 def _in_unit_sphere(columns: np.ndarray) -> np.ndarray:
@@ -264,7 +252,7 @@ def _keep_nearest(
 ) -> None:
     """A depth and its owner share one integer, so that one minimum settles both."""
     keys = (depths * _DEPTH_STEPS).astype(np.int64) << 32 | owners
-    np.minimum.at(buffer, pixels, keys)
+    np.minimum.at(buffer, pixels.ravel(), keys.ravel())
 
 
 def _visible(buffer: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -21,10 +21,12 @@ from pcclass.models.scoring import Scores, log_softmax
 from pcclass.models.store import ModelInfo, open_model
 from pcclass.runtime import threads
 
-_TEMPERATURE = 1.0
-_SPARSE_TEMPERATURE = 1.5
-_TRUST = 0.1
-_FLOOR = 0.05
+# How a sparse cloud's poor picture and the default model's answer are weighed. Chosen on 130
+# training assets and 70 held-out objects of ModelNet40's training split.
+_SPARSE_TEMPERATURE = 2.5
+_NETWORK_WEIGHT = 2
+_FULL_TRUST = 0.1  # The default model's familiarity from which its answer counts in full.
+_LEAST_ODDS = 0.3
 
 
 class OpenClassifier(Classifier):
@@ -102,16 +104,18 @@ class OpenClassifier(Classifier):
     def _logits(self, sight: Sight) -> np.ndarray:
         logits = LOGIT_SCALE * self._names.similarities(sight.vector).astype(np.float64)
         if not sight.is_sparse:
-            return logits / _TEMPERATURE
+            return logits
         return logits / _SPARSE_TEMPERATURE + (self._evidence(sight) if self._point_help else 0)
 
     def _evidence(self, sight: Sight) -> np.ndarray:
         """The default model's log-odds for each name: 0 for a name outside its classes."""
         network, classes = self._point_network
         scores, calibration = network.scores([sight.points]), network.info.calibration
-        trust = min(calibration.rank(scores.familiarity)[0] / _TRUST, 1)
-        odds = _FLOOR + trust * len(network.labels) * calibration.probabilities(scores.logits)[0]
-        return np.where(classes < 0, 0, np.log(odds)[classes])
+        trust = min(calibration.rank(scores.familiarity)[0] / _FULL_TRUST, 1)
+        odds = (
+            _LEAST_ODDS + trust * len(network.labels) * calibration.probabilities(scores.logits)[0]
+        )
+        return np.where(classes < 0, 0, _NETWORK_WEIGHT * np.log(odds)[classes])
 
     @functools.cached_property
     def _point_network(self) -> tuple[Classifier, np.ndarray]:

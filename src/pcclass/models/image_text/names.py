@@ -22,16 +22,32 @@ PROMPTS = ("a 3d model of a {}.", "a low poly 3d render of a {} on a white backg
 MOST_LABELS = 20_000
 _VOCABULARY = Path(__file__).with_name("names.txt")
 _UNKNOWN_PIECE = 2
-# Before it is seen, an object is taken to be one of the user's labels nine times in ten.
-_ODDS_OF_A_LABEL = 9
+# Before an object is seen, each of the user's labels is this much likelier than each other name.
+_ODDS_OF_A_LABEL = 30
+
+
+@functools.cache
+def _sections() -> list[tuple[list[str], list[list[str]]]]:
+    """Each heading's words, and the phrases of each name below it."""
+    _, *parts = re.split(r"^\[(.*)\]$", _VOCABULARY.read_text(encoding="utf-8"), flags=re.M)
+    return [
+        (heading.split(", "), [re.split(": |, ", line) for line in body.strip().splitlines()])
+        for heading, body in zip(parts[::2], parts[1::2], strict=True)
+    ]
 
 
 @functools.cache
 def vocabulary() -> dict[str, list[str]]:
     """Each built-in name's phrases: itself, and then the words that are folded into it."""
-    lines = _VOCABULARY.read_text(encoding="utf-8").splitlines()
-    phrases = (re.split(": |, ", line) for line in lines if line and not line.startswith("#"))
-    return {each[0]: each for each in phrases}
+    return {phrases[0]: phrases for _, names in _sections() for phrases in names}
+
+
+def _meanings(label: str) -> list[str]:
+    """The built-in phrases that a label stands for: those of its name, or of a whole kind."""
+    for words, names in _sections():
+        if label in words or label.removesuffix("s") in words:
+            return [phrase for phrases in names for phrase in phrases]
+    return vocabulary().get(label, [])
 
 
 @functools.cache
@@ -66,26 +82,31 @@ class Names:
 
     def __init__(self, labels: Sequence[str] | None = None) -> None:
         given = list(vocabulary()) if labels is None else [as_phrase(label) for label in labels]
-        self.label_count, taken = len(given), set(given)
-        # A label that is a built-in name also gets that name's other words.
-        groups = [
-            [label, *(word for word in vocabulary().get(label, ()) if word not in taken)]
-            for label in given
-        ]
-        meant = {name_of().get(label) for label in given}
+        self.label_count = len(given)
+        groups = _groups(given) if labels else []
+        meant = {name_of().get(phrase) for group in groups for phrase in group}
         groups += [phrases for name, phrases in vocabulary().items() if name not in meant]
         self.phrases = [group[0] for group in groups]
         self._vectors = phrase_vectors([phrase for group in groups for phrase in group])
         self._starts = np.cumsum([0, *map(len, groups[:-1])])
-        rivals = len(groups) - self.label_count
-        self.log_priors = np.zeros(len(groups))
-        if rivals:
-            self.log_priors[self.label_count :] = -np.log(_ODDS_OF_A_LABEL * rivals / len(given))
+        if labels is None:  # What people often model is likelier.
+            self.log_priors = np.log1p(companion()["names.counts"]) / 2
+        else:
+            self.log_priors = np.log(_ODDS_OF_A_LABEL) * (np.arange(len(groups)) < len(given))
 
     def similarities(self, vector: np.ndarray) -> np.ndarray:
         """The cosine of a picture's (C,) vector with each name's best phrase."""
         # einsum stays on this thread, where BLAS would start its own.
         return np.maximum.reduceat(np.einsum("pc,c->p", self._vectors, vector), self._starts)
+
+
+def _groups(labels: list[str]) -> list[list[str]]:
+    """Each label's phrases. One that several labels mean goes to the narrowest of them."""
+    groups, taken = {}, set(labels)
+    for label in sorted(labels, key=lambda label: len(_meanings(label))):
+        groups[label] = [label, *(phrase for phrase in _meanings(label) if phrase not in taken)]
+        taken.update(groups[label])
+    return [groups[label] for label in labels]
 
 
 def phrase_vectors(phrases: Sequence[str]) -> np.ndarray:

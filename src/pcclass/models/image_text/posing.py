@@ -89,3 +89,12 @@ def good_angles(upright: np.ndarray) -> tuple[float, float]:
     seen = _CAMERAS[:, :2] @ np.cov(upright.T) @ _CAMERAS[:, :2].swapaxes(1, 2)
     areas = np.log(np.linalg.det(seen) + 1e-6 * np.trace(seen, axis1=1, axis2=2) ** 2) / 2
     return _ANGLES[np.argmax(areas - _DISLIKE)]
+
+
+def further_angles(azimuth: float, elevation: float) -> list[tuple[float, float]]:
+    """Where to look next after `good_angles`: from the other side, and then squarely."""
+    is_low = elevation < 30
+    return [
+        (azimuth - 90, elevation + (10 if is_low else -15)),
+        (-10 if azimuth < 45 else 100, 8 if is_low else 80),
+    ]

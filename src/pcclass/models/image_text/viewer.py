@@ -10,7 +10,7 @@ from pcclass.clouds.rotations import turn_to_y_up
 from pcclass.clouds.surface import Mesh, sample_mesh
 from pcclass.models.image_text.installing import install
 from pcclass.models.image_text.names import Names
-from pcclass.models.image_text.posing import good_angles, up_turns
+from pcclass.models.image_text.posing import further_angles, good_angles, up_turns
 from pcclass.models.image_text.siglip import PICTURE, picture_tokens
 from pcclass.models.image_text.towers import companion, open_tower, unit
 from pcclass.models.scoring import log_softmax
@@ -28,9 +28,18 @@ class Sight(NamedTuple):
     """What was seen of one object."""
 
     vector: np.ndarray  # (C,) of unit length
-    pictures: tuple[np.ndarray, ...]  # each (224, 224, 3) uint8; the one that counted most first
+    pictures: tuple[np.ndarray, ...]  # each (224, 224, 3) uint8; the likeliest way up first
     points: np.ndarray  # (n, 3), at most 1,024, standing as in the first picture
     is_sparse: bool  # a cloud of few points and no colour, which makes a poor picture
+
+
+class _Look(NamedTuple):
+    turn: np.ndarray
+    angles: tuple[float, float]
+    chance: float
+    picture: np.ndarray
+    vector: np.ndarray
+    weight: float
 
 
 class Viewer:
@@ -43,53 +52,44 @@ class Viewer:
     def look(self, shape: Mesh | Cloud, up: str | None = None) -> Sight:
         """`up` names the up axis where the file's format does not. Threads may call at once."""
         subject, points = _subject_and_sample(shape)
+        is_cloud = isinstance(shape, Cloud)
+        is_sparse = (
+            isinstance(shape, Cloud) and len(shape.points) <= _SPARSE and not _has_colour(shape)
+        )
+        # Discs look like clay, which would favour the names of things made of it.
+        shift = companion()["cloud_shift"] if is_cloud and not is_sparse else 0
+
+        def seen(turn: np.ndarray, angles: tuple[float, float], chance: float) -> _Look:
+            picture = subject.draw(camera(*angles) @ turn.T, PICTURE)
+            vector = unit(self._tower(picture_tokens(picture, companion()["unlikeness"])) + shift)
+            return _Look(turn, angles, chance, picture, vector, chance * self._certainty(vector))
+
         if shape.upright or up is not None:
             turns, chances = turn_to_y_up("y" if shape.upright else str(up))[None], np.ones(1)
         else:
             turns, chances = up_turns(points, companion())
         looks: list[_Look] = []
         for turn, chance in zip(turns[:_MOST_TURNS], chances, strict=False):
-            if not looks or (chance > _WORTH_A_LOOK and not self._is_sure(_joined(looks))):
-                looks.append(self._look(subject, turn, good_angles(points @ turn), chance))
+            if not looks or (chance > _WORTH_A_LOOK and not self._is_sure(looks)):
+                looks.append(seen(turn, good_angles(points @ turn), chance))
         looks.sort(key=lambda look: -look.weight)
         best = looks[0]
-        if not self._is_sure(_joined(looks)):
-            looks.insert(1, self._look(subject, best.turn, _other_side(*best.angles), best.chance))
-        is_bare = isinstance(shape, Cloud) and not _has_colour(shape)
-        is_sparse = is_bare and subject.vertices.shape[1] <= _SPARSE
+        for angles in () if is_sparse else further_angles(*best.angles):
+            if not self._is_sure(looks):
+                looks.append(seen(best.turn, angles, best.chance))
         pictures = tuple(look.picture for look in looks)
         return Sight(_joined(looks), pictures, points @ best.turn, is_sparse)
-
-    def _look(
-        self, subject: Subject, turn: np.ndarray, angles: tuple[float, float], chance: float
-    ) -> "_Look":
-        picture = subject.draw(camera(*angles) @ turn.T, PICTURE)
-        vector = self._tower(picture_tokens(picture, companion()["unlikeness"]))
-        return _Look(turn, angles, chance, picture, vector, chance * self._certainty(vector))
 
     def _certainty(self, vector: np.ndarray) -> float:
         logits = LOGIT_SCALE * self._names.similarities(vector) + self._names.log_priors
         return float(np.exp(log_softmax(logits).max()))
 
-    def _is_sure(self, vector: np.ndarray) -> bool:
-        return self._certainty(vector) >= _SURE
-
-
-class _Look(NamedTuple):
-    turn: np.ndarray
-    angles: tuple[float, float]
-    chance: float
-    picture: np.ndarray
-    vector: np.ndarray
-    weight: float
+    def _is_sure(self, looks: list[_Look]) -> bool:
+        return self._certainty(_joined(looks)) >= _SURE
 
 
 def _joined(looks: list[_Look]) -> np.ndarray:
     return unit(np.sum([look.weight * look.vector for look in looks], axis=0)).astype(np.float32)
-
-
-def _other_side(azimuth: float, elevation: float) -> tuple[float, float]:
-    return azimuth - 90, elevation + (10 if elevation < 30 else -15)
 
 
 def _subject_and_sample(shape: Mesh | Cloud) -> tuple[Subject, np.ndarray]:
