@@ -129,7 +129,9 @@ def run_command(command, run):
 
 
 @each_page
-def test_examples_run(page, readers_folder, run):
+def test_examples_run(page, readers_folder, run, request):
+    if re.search(r'--model open|"open"', page.read_text(encoding="utf-8")):
+        request.getfixturevalue("tiny_open")
     variables = {"pcclass": pcclass}
     for block in (token for token in tokens(page) if token.type in ("fence", "code_block")):
         if block.info == "python":

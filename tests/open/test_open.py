@@ -88,6 +88,13 @@ def test_the_views_follow_colour_and_the_given_up_axis(tiny_open):
     assert np.abs(standing - lying).mean() < 2
 
 
+@pytest.mark.parametrize(("width", "colour", "cause"), [(2, 0.5, "shape"), (3, 255, "0 to 1")])
+def test_a_malformed_cloud_is_refused(width, colour, cause):
+    cloud = pcclass.Cloud(shapes.cloud("chair")[:, :width], {"colour": np.full((1024, 3), colour)})
+    with pytest.raises(pcclass.ReadError, match=cause):
+        pcclass.load().predict(cloud)
+
+
 def test_only_sparse_bare_clouds_consult_the_default_model(tiny_open):
     helped, alone = (pcclass.load(labels=["chair", "cup"], point_help=on) for on in (True, False))
 

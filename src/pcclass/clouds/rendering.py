@@ -80,7 +80,7 @@ class MeshSubject(Subject):
             rows = slice(end, end := end + len(block.corners))
             plain = GREY if block.texture is None else 1
             self._colours[..., rows] = plain if block.colours is None else block.colours.T
-            if block.texture is not None:
+            if block.texture is not None and block.uv is not None:
                 if id(block.texture) not in starts:
                     starts[id(block.texture)] = sum(map(len, texels)), block.texture[..., 3].min()
                     texels.append(block.texture.reshape(-1, 4))
@@ -168,7 +168,7 @@ class CloudSubject(Subject):
         pixels, _, owners = _visible(np.where(is_gap, closed, buffer))
 
         # Points have no faces to light, so the slope of the smoothed depth serves.
-        smooth = np.zeros((2, side * side), np.float32)
+        smooth: np.ndarray = np.zeros((2, side * side), np.float32)
         smooth[0, pixels], smooth[1, pixels] = 1, depths[owners] - _DISTANCE
         smooth = smooth.reshape(2, side, side)
         for _ in range(2):
@@ -215,11 +215,10 @@ def _rasterised(
         upper, middle, lower = corners.repeat(heights[faces], axis=2)
         # Each row runs from the long edge to whichever short edge it meets.
         is_above = rows < middle[1]
-        edges = (
-            (upper, lower),
-            (np.where(is_above, upper, middle), np.where(is_above, middle, lower)),
+        one = _crossing(upper, lower, rows)
+        other = _crossing(
+            np.where(is_above, upper, middle), np.where(is_above, middle, lower), rows
         )
-        one, other = (a + (b - a) * ((rows - a[1]) / (b[1] - a[1])) for a, b in edges)
         left = np.ceil(np.minimum(one[0], other[0]))
         widths = (np.ceil(np.maximum(one[0], other[0])) - left).astype(np.intp)
         slopes = (other[2] - one[2]) / np.where(widths, other[0] - one[0], 1)
@@ -228,6 +227,11 @@ def _rasterised(
         found = (one[2] + slopes * (left - one[0])).repeat(widths)
         found += slopes.repeat(widths) * along.astype(np.float32)
         yield pixels, faces.repeat(heights[faces]).repeat(widths), found
+
+
+def _crossing(start: np.ndarray, end: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(x, y, value) where edges between such corners (3, n) meet `rows` (n,)."""
+    return start + (end - start) * ((rows - start[1]) / (end[1] - start[1]))
 
 
 def _corner_shares(

@@ -14,7 +14,7 @@ from pcclass import io
 from pcclass.clouds.cleaning import clean_blocks
 from pcclass.clouds.cloud import Cloud
 from pcclass.clouds.surface import Mesh, sample_mesh
-from pcclass.errors import ModelError, PcclassError, UsageError
+from pcclass.errors import ModelError, PcclassError, ReadError, UsageError
 from pcclass.inference.answers import Failure
 from pcclass.runtime import threads
 from pcclass.runtime.files import StrPath
@@ -163,4 +163,12 @@ def _clouds(source: Any, options: ReadOptions) -> Items:
 def _in_memory(source: Any, count: int, options: ReadOptions) -> Cloud:
     if not isinstance(source, Cloud):
         return Cloud(io.clean_cloud(source, count, columns=options.columns))
-    return replace(clean_blocks([source], count), index=source.index, upright=source.upright)
+    points, colour = np.asarray(source.points), source.attributes.get("colour")
+    colours = {} if colour is None else {"colour": np.asarray(colour)}
+    if any(each.shape != (len(points), 3) for each in (points, *colours.values())):
+        raise ReadError("a Cloud's points, and any colour, must have the shape (n, 3)")
+    if np.any(np.greater(colours.get("colour", 0), 1.01)):
+        raise ReadError("a Cloud's colour must lie from 0 to 1")
+    return replace(
+        clean_blocks([Cloud(points, colours)], count), index=source.index, upright=source.upright
+    )

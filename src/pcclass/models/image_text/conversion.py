@@ -23,7 +23,7 @@ def save_tower(weights_file: Path, tower: str, folder: Path) -> None:
     kinds = zip(Tokens._fields, (content, TensorProto.INT64, TensorProto.FLOAT), strict=True)
     inputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds]
     outputs = [helper.make_tensor_value_info("vector", TensorProto.FLOAT, None)]
-    whole = helper.make_graph(graph.nodes, tower, inputs, outputs, graph.constants.values())
+    whole = helper.make_graph(graph.nodes, tower, inputs, outputs, [*graph.constants.values()])
     operators = [helper.make_opsetid("", 18), helper.make_opsetid(_RUNTIME, 1)]
     model = helper.make_model(whole, opset_imports=operators, ir_version=9)
     # Weights in a file of their own are mapped, not parsed, which shortens every start.
