@@ -198,3 +198,12 @@ def test_an_objects_source_is_its_file_or_else_its_points(tmp_path):
     assert (sources["b/0.obj"], dataset.columns) == (str(tmp_path / "b" / "0.obj"), "x,y,z")
     row = split.names.index("b/many.npy#1")
     np.testing.assert_array_equal(sources["b/many.npy#1"], split.points[row])
+
+
+def test_folders_named_after_formats_above_the_classes_are_not_classes(tmp_path):
+    for seed, name in enumerate(["chair", "table"] * 2):
+        shapes.write_obj(tmp_path / "obj" / name / f"{seed}.obj", name, seed)
+        (tmp_path / "npy" / name).mkdir(parents=True, exist_ok=True)
+        np.save(tmp_path / "npy" / name / f"{seed}.npy", shapes.cloud(name, 256, seed))
+    dataset = load_dataset(tmp_path, points=64)
+    assert (dataset.classes, len(dataset.everything)) == (("chair", "table"), 8)

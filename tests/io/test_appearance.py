@@ -357,6 +357,8 @@ def pcd(encoding):
         return header + struct.pack("<II", len(packed), len(data)) + packed
     if encoding == "ascii bits":
         fields[3] = bits + np.uint32(255 << 24)
+    elif encoding == "ascii bits without alpha":
+        fields[3] = bits
     return header + rows(np.column_stack(fields), "{:.10g} " * 6).encode()
 
 
@@ -382,6 +384,11 @@ SCANS = {
     "binary.ply": binary_ply,
     "text.pcd": lambda: pcd("ascii"),
     "bits.pcd": lambda: pcd("ascii bits"),
+    "low_bits.pcd": lambda: pcd("ascii bits without alpha"),
+    "cloudcompare.txt": lambda: (
+        "//X Y Z Rf Gf Bf Intensity Label\n"
+        + rows(np.c_[POINTS, COLOURS / 255, POINTS[:, 0], LABELS], "{} " * 8)
+    ),
     "binary.pcd": lambda: pcd("binary"),
     "compressed.pcd": lambda: pcd("binary_compressed"),
     "8.laz": lambda: las(1),
@@ -397,7 +404,7 @@ def test_a_scan_keeps_its_fields(write, any_block_size, name):
     intensity = LABELS + 1 if name.endswith("laz") else POINTS[:, 0]
     np.testing.assert_allclose(cloud.attributes["intensity"], intensity, atol=1e-6)
     np.testing.assert_array_equal(cloud.attributes["Label"], LABELS)
-    assert cloud.attributes["Label"].dtype.kind == "i"
+    assert cloud.attributes["Label"].dtype.kind == ("f" if name.endswith("txt") else "i")
 
 
 def test_an_e57_keeps_its_colours_and_intensity(tmp_path, any_block_size):

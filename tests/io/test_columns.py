@@ -22,7 +22,8 @@ LABELS = RANDOM.integers(0, 4, 600)
 MILLIMETRES = (POSITIVE * 1000).round()
 SLICES = np.c_[(POINTS[:, 0] * 50).round(), POINTS[:, 1:] * 50]
 RASTER = np.c_[np.transpose(divmod(np.arange(600), 25)), np.sin(np.arange(600) / 40) + 1.5]
-VOXELS = np.unique((shapes.cloud("chair", 3000) * 40).round() + 20, axis=0)[:600]
+ALL_VOXELS = np.unique((shapes.cloud("chair", 3000) * 40).round() + 20, axis=0)
+VOXELS = ALL_VOXELS[:600]
 ROWS = np.arange(600)
 SECONDS = np.cumsum(RANDOM.exponential(0.002, 600))
 # The columns, and which of them is x.
@@ -42,6 +43,14 @@ READ = {
     "raster": (np.c_[RASTER, NOISE[:, 0]], 0),
     "raster in metres": (np.c_[RASTER * 0.05, NOISE[:, 0]], 0),
     "slices about zero": (np.c_[SLICES, NOISE[:, 0] * 255], 0),
+    "slices from zero": (np.c_[SLICES - SLICES.min(axis=0), NOISE[:, 0] * 255], 0),
+    "slices along z": (np.c_[POSITIVE[:, :2] * 50, SLICES[:, 0], NOISE[:, 0]], 0),
+    "sorted about zero": (np.c_[SORTED - SORTED.mean(axis=0), NOISE[:, 0]], 0),
+    "sorted, with a rounded intensity": (np.c_[SORTED.round(4), NOISE[:, 0].round(2)], 0),
+    "sorted street, with an intensity": (np.c_[SORTED * 4 + (12, -2, -1.7), NOISE[:, 0]], 0),
+    "voxels and a dim intensity": (np.c_[ALL_VOXELS[::2][:600], BYTES[:, 0] * 3 // 4], 0),
+    "voxels, colours and alpha": (np.c_[VOXELS, BYTES[:, :3], np.full(600, 255)], 0),
+    "voxels of one class": (np.c_[VOXELS, np.full(600, 7)], 0),
     "row number": (np.c_[ROWS, POINTS], 1),
     "row number and millimetres": (np.c_[ROWS + 1, MILLIMETRES], 1),
     "two numberings": (np.c_[ROWS, ROWS + 50, POINTS], 2),
@@ -63,10 +72,15 @@ DOUBTFUL = {
     "number and label": (np.c_[ROWS, LABELS, POINTS], 2),
     "seconds": (np.c_[SECONDS, POSITIVE, BYTES[:, 0]], 1),
     "steady clock about zero": (np.c_[ROWS / 100 - 3, POINTS], 1),
+    "uneven clock about zero": (np.c_[SECONDS - 0.5, POINTS], 1),
+    "clock with a pause about zero": (np.c_[SECONDS + ROWS // 400 - 1, POINTS], 1),
+    "clock that restarts": (np.c_[np.roll(SECONDS, 200), POSITIVE], 1),
+    "shuffled times, more precise": (np.c_[NOISE[:, 0].round(6), POSITIVE.round(3)], 1),
+    "labels about zero": (np.c_[LABELS - 2, POINTS], 1),
+    "seconds and degrees": (np.c_[SECONDS, POSITIVE * (1e-4, 1e-4, 9) + (8, 47, 400)], 1),
     "GPS time and map": (np.c_[385_000 + SECONDS, POINTS + chair.UTM], 1),
     "shuffled GPS time": (np.c_[385_000 + RANDOM.permutation(SECONDS), POSITIVE], 1),
     "shuffled GPS time and map": (np.c_[385_000 + NOISE[:, 0], POINTS + chair.UTM], 1),
-    "slices from zero": (np.c_[SLICES - SLICES.min(axis=0), NOISE[:, 0] * 255], 0),
     "sorted, with an intensity": (np.c_[SORTED, NOISE[:, 0]], 0),
     "splats": (np.c_[POINTS, NOISE], 0),
 }

@@ -91,6 +91,8 @@ def test_a_corrupted_file_gives_finite_points_or_one_line(write, capfd, name):
         ("a.fbx", b"anything", "export it as"),
         ("a.obj", b"ISO-10303-21;", "FreeCAD"),
         ("a.dat", b"1 2 3", "--format"),
+        ("a.stl", b"v 0.5 0.5 0.5\n" * 30, "not an STL"),
+        ("a.asc", b"ncols 4\nnrows 30\ncellsize 1\n" + b"1 2 3 4\n" * 30, "Esri grid"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -45,7 +45,11 @@ SPREAD_ROWS = 1024
 _MOST_COLUMNS = 24
 _MOST_FRACTIONAL_COLUMNS = 15
 _MOST_LABELS = 100
-_UNLIKE = 10  # The extents of one object are seldom this many times apart,
+_FEWEST_SLICES = 12
+_MOST_DECIMALS = 6
+_CLOSE = 1.5  # The extents of one object are often within this many times of each other,
+_ALIKE = 3  # mostly within this many,
+_UNLIKE = 10  # seldom this many times apart,
 _APART = 100  # and never this many.
 _FAR = 10_000  # Only clocks and map coordinates stay this far from zero.
 
@@ -158,9 +162,9 @@ def opens_with_x(few: np.ndarray, width: int) -> bool:
     if not np.isfinite(values).all():
         return False
     first = _Column(values[:, 0])
-    if first.is_ordered:
+    if first.is_ordered or first.is_whole:
         return False
-    return first.is_signed or not (first.is_whole or _may_lead(first, *map(_Column, values.T[1:])))
+    return first.is_signed or not _may_lead(first, *map(_Column, values.T[1:]))
 
 
 def first_coordinate(sample: np.ndarray, places: Sequence[int] | None = None) -> int:
@@ -212,11 +216,27 @@ class _Column:
     def is_whole(self) -> bool:
         return not (self.levels % 1).any()
 
+    @functools.cached_property
+    def decimals(self) -> int:
+        """How many the values were rounded to, before any conversion to float32."""
+        for places in range(_MOST_DECIMALS + 1):
+            rounded = self.levels.round(places)
+            if (rounded == self.levels).all() or (rounded.astype(np.float32) == self.levels).all():
+                return places
+        return _MOST_DECIMALS + 1
+
     @property
     def is_ordered(self) -> bool:
-        """Judged in long strides, since a scanner's times may be only nearly in order."""
+        """Judged in long strides, since a scanner's times are nearly in order, and may restart."""
         steps = np.diff(self.values[:: len(self.values) // 32 + 1])
-        return bool((steps >= 0).all() or (steps <= 0).all())
+        return min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) // 12
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the values fill their range evenly, as numbers and clocks do."""
+        values = np.sort(self.values[OPENING_ROWS * (len(self.values) > 4 * OPENING_ROWS) :])
+        gap = np.abs(values - np.linspace(values[0], values[-1], len(values))).max()
+        return gap < self.extent * (1.7 / math.sqrt(len(values)) + 1 / len(self.levels))
 
     @property
     def is_steady(self) -> bool:
@@ -227,6 +247,10 @@ class _Column:
     def is_far_beyond(self, *others: "_Column") -> bool:
         reach = max(max(-other.low, other.high) for other in others)
         return max(self.low, -self.high) > max(_FAR, _APART * reach)
+
+    def has_scale_of(self, *others: "_Column", within: float) -> bool:
+        extents = [other.extent for other in others]
+        return min(extents) / within < self.extent < max(extents) * within
 
     def is_coarser_than(self, *others: "_Column") -> bool:
         return all(4 * len(self.levels) < len(other.levels) for other in others)
@@ -241,12 +265,12 @@ def _is_counter(first: _Column, *rest: _Column) -> bool:
 
 def _rival(columns: list[_Column]) -> int:
     """Where else than in the first column x may be; 0 if nowhere."""
-    x, y, z = columns[:3]
-    if not _may_lead(*columns[:4]) or _are_normals(columns[3:6]):
+    x, y, z, fourth = columns[:4]
+    if not _may_lead(x, y, z, fourth) or _are_normals(columns[3:6]):
         return 0
     if _form_grid(x, y) and not (x.is_whole and y.is_whole) and not _form_grid(y, z):
         return 0
-    is_plausible = _are_alike(x, y, z) and not (x.is_whole and x.repeats < y.repeats)
+    is_plausible = _may_be_x(x, y, z)
     if is_plausible and _are_colours(columns):
         return 0
     # Several numbers and labels may stand before coordinates with fractions.
@@ -254,23 +278,54 @@ def _rival(columns: list[_Column]) -> int:
     trio = columns[start : start + 3]
     if start > 1 and len(trio) == 3 and _are_alike(*trio) and not _are_normals(trio):
         return start
-    is_last_ruled_out = not _are_alike(y, z, columns[3]) or _ends_in_attribute(*columns[:4])
-    return 0 if is_plausible and is_last_ruled_out else 1
+    is_fourth_ruled_out = not _are_alike(y, z, fourth) or _ends_in_attribute(x, y, z, fourth)
+    return 0 if is_plausible and is_fourth_ruled_out else 1
 
 
 def _may_lead(first: _Column, x: _Column, y: _Column, z: _Column) -> bool:
     """Whether `first` may be a number, a time or a label before x, y and z."""
+    if first.is_ordered or len(first.levels) < _FEWEST_SLICES:
+        return True
     if first.is_signed:
-        return first.is_steady
-    if first.is_ordered or not _are_alike(first, x, y) or first.is_coarser_than(x, y):
+        return False
+    if first.is_whole and (
+        not x.is_whole
+        or len(first.levels) <= _MOST_LABELS
+        or first.repeats < x.repeats
+        or (first.is_even and not first.has_scale_of(x, y, within=_ALIKE))
+        or (first.is_even and z.has_scale_of(x, y, within=_CLOSE) and z.high > 255)
+    ):
         return True
-    if first.is_whole and (len(first.levels) <= _MOST_LABELS or first.repeats < x.repeats):
-        return True
-    shorter, longer = sorted((x.extent, y.extent))
     return (
-        not shorter / _UNLIKE < first.extent < longer * _UNLIKE
+        first.is_coarser_than(x, y)
+        or first.is_whole < x.is_whole
+        or first.is_far_beyond(x)
+        or x.is_far_beyond(first)
+        or not first.has_scale_of(x, y, within=_UNLIKE)
+        or first.decimals != x.decimals == y.decimals == z.decimals
         or (x.is_signed and y.is_signed and z.is_signed)
         or (x.is_far_beyond(z) and y.is_far_beyond(z))
+    )
+
+
+def _may_be_x(first: _Column, y: _Column, z: _Column) -> bool:
+    """Whether a column that is in doubt goes with the next two."""
+    if first.is_whole and not y.is_whole:  # Slices.
+        return _is_spread_like_an_axis(first, y, z) and not y.is_far_beyond(first)
+    if first.is_whole:
+        return _are_alike(first, y, z) and first.repeats >= y.repeats
+    return _are_alike(first, y, z) and (
+        not first.is_ordered or first.has_scale_of(y, z, within=_UNLIKE)
+    )
+
+
+def _is_spread_like_an_axis(first: _Column, y: _Column, z: _Column) -> bool:
+    """Whether `first` has the scale of `y` and `z`, and is uneven or numbers voxels with them."""
+    if len(first.levels) < _FEWEST_SLICES or not first.has_scale_of(y, z, within=_ALIKE):
+        return False
+    are_voxels = len(first.levels) <= _MOST_LABELS and first.is_whole and y.is_whole and z.is_whole
+    return not first.is_even or (
+        are_voxels and first.has_scale_of(y, z, within=_CLOSE) and not _repeated_share(first, y, z)
     )
 
 
@@ -284,8 +339,20 @@ def _are_alike(x: _Column, y: _Column, z: _Column) -> bool:
 def _ends_in_attribute(first: _Column, second: _Column, third: _Column, last: _Column) -> bool:
     """Whether `last` is plainly no z, so that the three columns before it are the coordinates."""
     size = max(second.extent, third.extent)
-    if last.extent > _APART * size or last.is_far_beyond(second, third):
+    if not last.extent or last.extent > _APART * size or last.is_far_beyond(second, third):
         return True
+    if last.is_steady and last.is_whole:
+        return True
+    if first.has_scale_of(second, third, within=_ALIKE) and (
+        0 < first.decimals == second.decimals == third.decimals != last.decimals
+    ):
+        return True
+    top = 1 if last.high <= 1 else 255
+    if 0 <= last.low < top / 4 and top / 2 < last.high <= top:  # An intensity's range.
+        may_be_milliseconds = first.is_whole and first.is_ordered
+        is_apart = size <= top / 2 or (size > top * _ALIKE and not may_be_milliseconds)
+        if (is_apart or first.is_signed) and _is_spread_like_an_axis(first, second, third):
+            return True
     if not (first.is_whole and last.is_whole) or first.is_coarser_than(second, third):
         return False
     is_byte = 0 <= last.low < 2 and 253 < last.high < 256 and not 128 < size < 256
@@ -320,4 +387,9 @@ def _are_colours(columns: list[_Column]) -> bool:
     """Whether the second three columns keep to a colour's range, and their neighbours do not."""
     top = 255 if all(column.is_whole for column in columns[3:6]) else 1
     within = [column.low >= 0 and column.high <= top for column in columns[:7]]
-    return within[3:] in ([True] * 3, [True] * 3 + [False]) and not all(within[1:3])
+    if len(columns) < 6 or not all(within[3:6]):
+        return False
+    if top == 255 and not any(column.is_whole for column in columns[1:3]):
+        return True
+    is_last = within[6:] != [True] or columns[6].is_coarser_than(*columns[3:6])
+    return is_last and (not all(within[1:3]) or _is_spread_like_an_axis(*columns[:3]))

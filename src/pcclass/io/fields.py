@@ -15,6 +15,7 @@ _COLOURS = (
         for prefix in ("", "diffuse", "color", "colour")
     ),
     *([prefix + channel for channel in "rgb"] for prefix in ("", "color", "colour")),
+    ["rf", "gf", "bf"],  # CloudCompare's names for fractions.
     *([name] for name in ("colour", "colours", "color", "colors", "rgb", "rgba")),
 )
 _NORMALS = (

@@ -51,6 +51,8 @@ class OutputKind:
     def check(self, path: StrPath) -> None:
         """Refuse a path that holds anything else. Call it before long work."""
         path = Path(path)
+        with suppress(FileNotFoundError):
+            path.stat()  # Names the fault of a path through a file, or of links in a circle.
         if path.is_dir():
             raise UsageError(f"{path} is a folder: give a file's name")
         if path.is_file() and path.stat().st_size and not self.is_ours(path):

@@ -12,7 +12,8 @@ from pcclass.datasets.layouts import (
     read_like_predict,
 )
 from pcclass.errors import DatasetError
-from pcclass.io.walking import as_text, is_hidden, is_side_file, walk
+from pcclass.io.formats import extension
+from pcclass.io.walking import Found, as_text, is_hidden, is_side_file, walk
 from pcclass.runtime.text import some_of
 
 
@@ -32,14 +33,15 @@ def unwrapped(folder: Path) -> Path:
 def list_folder(root: Path) -> Listing:
     """Label the files under `root` by their folders. With no class folders, `root` is the class."""
     found = [file for file in walk(str(root)) if not file.is_side_file]
-    places = [file.folders for file in found if not file.fault]
+    formats = int(_is_sorted_by_format([file for file in found if not file.fault]))
+    places = [file.folders[formats:] for file in found if not file.fault]
     splits = _split_folders(root, places)
     is_one_class = all(not folders or folders in splits for folders in places)
 
     listing = Listing([], read_like_predict, "like predict")
     for file in found:
         folders = (as_text(root.name), *file.folders) if is_one_class else file.folders
-        name = "/".join((*folders, file.name))
+        name, folders = "/".join((*folders, file.name)), folders[formats:]
         depth = int(not is_one_class and folders[:1] in splits)  # That of the class's folder.
         if file.fault or len(folders) <= depth:
             listing.skipped.append(Skipped(name, file.fault or "it is in no class folder"))
@@ -47,6 +49,15 @@ def list_folder(root: Path) -> Listing:
             parts = filter(None, map(part_of_folder, folders[:depth] + folders[depth + 1 :]))
             listing.files.append(LabelledFile(file.path, name, folders[depth], next(parts, None)))
     return listing
+
+
+def _is_sorted_by_format(files: list[Found]) -> bool:
+    """Whether the top folders are formats with the classes inside, as in obj/nut and stl/bolt."""
+    if not all(any(not part_of_folder(name) for name in file.folders[1:]) for file in files):
+        return False
+    tops = {file.folders[0] for file in files}
+    named = {f.folders[0] for f in files if extension(f.name) == f.folders[0].lower()}
+    return bool(tops) and named == tops
 
 
 def _split_folders(root: Path, places: list[tuple[str, ...]]) -> set[tuple[str, ...]]:

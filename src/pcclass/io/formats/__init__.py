@@ -84,6 +84,7 @@ _IMPOSTORS = {
             ("USD", rb"#usda \d|PXR-USDC", _CONVERT_MESH),
             ("Draco", rb"DRACO[\x01\x02]", _CONVERT_MESH),
             ("Rhino", rb"3D Geometry File Format", _CONVERT_CAD),
+            ("Esri grid", rb"(?i)\s*ncols\s+\d+\s+nrows\s", "convert it: gdal_translate -of XYZ"),
             ("VTK", rb"# vtk DataFile|\s*(<[?!][^>]*>\s*)*<VTKFile", _CONVERT_SCAN),
         )
     },

@@ -99,7 +99,7 @@ def _text_rows(
             with suppress(ReadError):
                 values = lines.columns((starts[place] + np.arange(repeats[place])).tolist())
             values, dtype = values.reshape(len(lines), *types[place].shape), types[place].base
-            if names[place] in ("rgb", "rgba") and values.max() >= 1 << 24 and values.min() >= 0:
+            if names[place] in ("rgb", "rgba") and values.max() >= 1 and values.min() >= 0:
                 dtype = np.dtype(np.uint32)  # Some releases print a float's bits as an integer.
             block.append(as_declared(values, dtype))
         yield block

@@ -16,6 +16,7 @@ from pcclass.runtime import limits
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _UNSET_COUNTS = (0, 0xFFFFFFFF)
+_COUNT_OF_TEXT = 9 << 24  # Any four characters, read as a count, give at least this.
 _MOST_WORDS_IN_A_NAME = 20  # A facet has 21, so a longer line holds geometry too.
 
 
@@ -32,6 +33,8 @@ def _binary_facets(source: OpenFile) -> Iterator[np.ndarray]:
     limits.check_promise(_HEADER_BYTES, source.size, "triangles")
     count = int.from_bytes(source.file.read(_HEADER_BYTES)[-4:], "little")
     present, spare = divmod(source.remaining, _FACET.itemsize)
+    if count not in _UNSET_COUNTS and count > max(present, _COUNT_OF_TEXT):
+        raise ReadError("this is not an STL file; if it has another format, use --format")
     if count in _UNSET_COUNTS and spare > 2:
         raise ReadError("the file is cut short: it ends within a triangle")
     if source.remaining > count * _FACET.itemsize:
