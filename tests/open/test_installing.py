@@ -2,7 +2,9 @@
 
 import hashlib
 import shutil
+import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -21,8 +23,10 @@ def hub(tiny_hub, monkeypatch, tmp_path):
                 return b""
             server.paths.append(self.path)
             content = (tiny_hub / self.path.rpartition("/")[2]).read_bytes()
-            is_refused = server.refuses and self.path.endswith(installing.WEIGHTS)
-            self.send_response(403 if is_refused else 200)
+            is_refused = server.refusal and self.path.endswith(installing.WEIGHTS)
+            if is_refused and server.refusal == "disconnected":
+                return b""
+            self.send_response(server.refusal if is_refused else 200)
             self.send_header("X-Repo-Commit", installing.REVISION)
             self.send_header("ETag", hashlib.sha256(content).hexdigest())
             self.send_header("Content-Length", "0" if is_refused else str(len(content)))
@@ -30,13 +34,13 @@ def hub(tiny_hub, monkeypatch, tmp_path):
             return b"" if is_refused else content
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            self.wfile.write(self.do_HEAD()[: server.cut_at])
 
         def log_message(self, *arguments):
             pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.paths, server.refuses = [], False
+    server.paths, server.refusal, server.cut_at = [], None, None
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -67,12 +71,35 @@ def test_first_use_says_what_it_fetches_and_fetches_once(hub, run, home, tmp_pat
     assert (again.out, again.err, hub.paths) == (first.out, "", [])
 
 
-def test_a_failed_download_is_one_line_and_leaves_nothing(hub, run, home):
-    hub.refuses = True
+@pytest.mark.parametrize("refusal", [403, 500, "disconnected"])
+def test_a_failed_download_is_one_line_at_once_and_leaves_nothing(hub, run, home, refusal):
+    hub.refusal = refusal
     result = run("download", "open")
     assert result.code == 1 and left_in(home) == []
     announcement, failure = result.err.splitlines()
-    assert "815 MB" in announcement and "403" in failure and "--from FOLDER" in failure
+    assert "815 MB" in announcement and str(refusal) in failure and "--from FOLDER" in failure
+    assert sum(path.endswith(installing.WEIGHTS) for path in hub.paths) == 1
+
+
+def test_retries_of_a_cut_download_are_silent(hub, run, home, caplog, monkeypatch):
+    hub.cut_at = 10
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    result = run("download", "open")
+    assert result.code == 1 and left_in(home) == [] and "cannot fetch" in result.err
+    assert not [record for record in caplog.records if record.name.startswith("huggingface_hub")]
+
+
+@pytest.mark.parametrize(
+    "options", [["--plot", "a.bmp"], ["--labels", "椅子"], ["--labels", "word " * 50]]
+)
+def test_a_wrong_call_downloads_nothing(hub, run, options):
+    assert run("predict", "--model", "open", "chair.obj", *options).code == 2 and not hub.paths
+
+
+def test_a_missing_extra_is_one_line(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    result = run("predict", "--model", "open", "chair.obj")
+    assert result.code == 1 and len(result.err.splitlines()) == 1 and "[open]" in result.err
 
 
 def test_what_a_kill_or_a_deletion_left_is_made_again(tiny_hub, run, home):

@@ -13,7 +13,7 @@ import trimesh
 
 import pcclass
 from pcclass.clouds.rotations import turn_to_y_up
-from pcclass.models.image_text import names
+from pcclass.models.image_text import names, viewer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "chair.obj"
 
@@ -26,7 +26,8 @@ def top_labels(result):
 def test_labels_imply_the_model_and_come_from_words_or_a_file(tiny_open, run, tmp_path):
     listed = tmp_path / "labels.txt"
     listed.write_bytes(b"\xef\xbb\xbfGear\r\n\r\nmy_widget \r\ngear\r\n")
-    for labels in ("Gear, my_widget,", listed):
+    (one_line := tmp_path / "labels.csv").write_text("Gear,my_widget\n")
+    for labels in ("Gear, my_widget,", "Gear\nmy_widget", listed, one_line):
         result = run("predict", "--labels", labels, "--jsonl", EXAMPLE)
         assert top_labels(result) == ["Gear", "my_widget"]
 
@@ -42,6 +43,9 @@ def test_the_environment_sets_the_model(tiny_open, run, monkeypatch):
     [
         (["--labels", " , "], "give from 1"),
         (["--labels", "missing.txt"], "no such file"),
+        (["--labels", "data/classes"], "no such file"),
+        (["--labels", EXAMPLE], "is a 3D file"),
+        (["--labels", "gear,big 椅子"], "English"),
         (["--labels", "gear,unknown"], "leave it out"),
         (["--labels", "gear,椅子"], "English"),
         (["--labels", "gear", "--model", "default"], "labels go with open"),
@@ -88,7 +92,46 @@ def test_the_views_follow_colour_and_the_given_up_axis(tiny_open):
     assert np.abs(standing - lying).mean() < 2
 
 
-@pytest.mark.parametrize(("width", "colour", "cause"), [(2, 0.5, "shape"), (3, 255, "0 to 1")])
+def test_an_array_keeps_the_colour_that_its_columns_or_fields_name(tiny_open, tmp_path):
+    table = np.c_[shapes.cloud("chair"), np.tile([255.0, 0, 0], (1024, 1))]
+    np.save(tmp_path / "red.npy", table)
+    model, columns = pcclass.load("open"), "x,y,z,r,g,b"
+    sources = [tmp_path / "red.npy", table, table.T]
+    expected, *found = (each.vector for each in model.embed_many(sources, columns=columns))
+    records, bare = model.embed_many([np.rec.fromarrays(table.T, names=columns), table])
+    assert np.allclose([*found, records.vector], expected)
+    assert not np.allclose(bare.vector, expected)
+
+
+def test_eval_names_the_columns_of_the_data_and_not_of_their_points(tiny_open, run, tmp_path):
+    (tmp_path / "columns.txt").write_text("_,x,y,z")
+    clouds = [np.c_[np.arange(1024), shapes.cloud(name)] for name in ("chair", "table")]
+    np.savez(tmp_path / "test.npz", points=clouds, labels=["chair", "table"])
+    result = run("eval", "--model", "open", "--data", tmp_path, "--json")
+    assert result.code == 0, result.err
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_hair_of_a_mesh_and_a_handful_of_points_still_show(tiny_open, tmp_path):
+    path, model = tmp_path / "hair.obj", pcclass.load("open")
+    path.write_text("v 0 0 0\nv 1 0 0\nv 0 1e-6 0\nv inf inf inf\nf 1 2 3\nf 4 4 1\n")
+    assert all(view.min() < 255 for view in model.predict(path).views)
+    assert np.isfinite(model.features([np.eye(3)])).all()
+
+
+def test_an_object_that_cannot_be_drawn_costs_only_its_own_answer(tiny_open, monkeypatch):
+    def too_large(*arguments):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(viewer, "MeshSubject", too_large)
+    sources = [EXAMPLE, shapes.cloud("chair")]
+    failure, answer = pcclass.load("open").predict_many(sources, errors="return")
+    assert failure.error == "the object cannot be drawn: no room" and answer.views
+
+
+@pytest.mark.parametrize(
+    ("width", "colour", "cause"), [(2, 0.5, "shape"), (3, 255, "0 to 1"), (3, True, "numbers")]
+)
 def test_a_malformed_cloud_is_refused(width, colour, cause):
     cloud = pcclass.Cloud(shapes.cloud("chair")[:, :width], {"colour": np.full((1024, 3), colour)})
     with pytest.raises(pcclass.ReadError, match=cause):

@@ -11,6 +11,8 @@ import typer
 from pcclass.errors import UsageError
 from pcclass.runtime import threads
 
+_LIST_ENDINGS = ("txt", "csv", "tsv", "names", "labels", "lst")
+
 
 class DeviceName(str, Enum):
     auto = "auto"
@@ -94,14 +96,24 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def label_list(labels: str | None) -> list[str] | None:
-    """The names that `--labels` gives."""
+    """The names that `--labels` gives: one a line, or between the commas of a single line."""
     if labels is None:
         return None
     if os.path.exists(labels) and not os.path.isdir(labels):
-        try:
-            return Path(labels).read_text(encoding="utf-8-sig").splitlines()
-        except UnicodeError:
-            raise UsageError(f"{labels} is not UTF-8 text; save it as UTF-8") from None
-    if re.fullmatch(r"[^,]*\.(txt|csv|tsv|names|labels|lst)", labels):
+        labels = _text_of_labels(labels)
+    elif re.fullmatch(rf"[^,\n]*(\.({'|'.join(_LIST_ENDINGS)})|/\S*)", labels):
         raise UsageError(f"{labels}: there is no such file of labels")
-    return labels.split(",")
+    lines = labels.strip().splitlines()
+    return lines[0].split(",") if len(lines) == 1 else lines
+
+
+def _text_of_labels(path: str) -> str:
+    from pcclass.io.formats import READERS, extension
+
+    # A call that forgot its labels would take every line of its first input for one.
+    if extension(path) in READERS.keys() - _LIST_ENDINGS:
+        raise UsageError(f"--labels takes names or a file of them, and {path} is a 3D file")
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None

@@ -15,6 +15,7 @@ from pcclass.clouds.surface import Mesh, with_area
 _DISTANCE = 4.0  # Of the camera, in the object's radii.
 _FILL = 0.9  # Of the picture's side.
 _PROBES = 64  # Points at which a cloud's spacing is measured.
+_NEIGHBOUR = 5  # The spacing is the distance to this nearest point.
 _STRAY = 2.0  # In widths of the object, from its middle.
 _LIGHT = np.array([-0.35, 0.65, 0.675], np.float32)
 _AMBIENT, _KEY, _HEADLIGHT, _OCCLUSION = 0.45, 0.45, 0.2, 0.35
@@ -143,7 +144,8 @@ class CloudSubject(Subject):
         self._colours = np.nan_to_num(colours.T.astype(np.float32, order="C")).clip(0, 1)
         probes = self.vertices[:, :: -(-len(cloud.points) // _PROBES), None]
         squares = sum(np.square(axis - at) for axis, at in zip(self.vertices, probes, strict=True))
-        self._radius = 0.8 * float(np.median(np.partition(squares, 5, axis=1)[:, 5])) ** 0.5
+        nth = min(_NEIGHBOUR, len(cloud.points) - 1)
+        self._radius = 0.8 * float(np.median(np.partition(squares, nth, axis=1)[:, nth])) ** 0.5
 
     def _fragments(self, projection: Projection) -> Fragments:
         seen, screen, _, side, zoom = projection

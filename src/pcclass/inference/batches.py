@@ -14,8 +14,11 @@ from pcclass import io
 from pcclass.clouds.cleaning import clean_blocks
 from pcclass.clouds.cloud import Cloud
 from pcclass.clouds.surface import Mesh, sample_mesh
-from pcclass.errors import ModelError, PcclassError, ReadError, UsageError
+from pcclass.errors import PcclassError, ReadError
 from pcclass.inference.answers import Failure
+from pcclass.io.arrays import channels_first, point_rows
+from pcclass.io.columns import parse_columns
+from pcclass.io.fields import attributes_of
 from pcclass.runtime import threads
 from pcclass.runtime.files import StrPath
 
@@ -89,33 +92,52 @@ def read_and_look(
     """
     from pcclass.models.image_text.viewer import POINTS_DRAWN
 
-    def objects(source: Any) -> Iterator[Mesh | Cloud]:
-        if not _is_file(source):
-            return iter([_in_memory(source, POINTS_DRAWN, options)])
-        return io.read_objects(source, POINTS_DRAWN, format=options.format, columns=options.columns)
+    def shapes(source: Any) -> Iterator[Mesh | Cloud | Failure]:
+        try:
+            if _is_file(source):
+                yield from io.read_objects(
+                    source, POINTS_DRAWN, format=options.format, columns=options.columns
+                )
+            else:
+                yield _in_memory(_with_colour(source, options.columns), POINTS_DRAWN, options)
+        except PcclassError as error:
+            yield Failure(_path(source), str(error))
 
-    def shapes() -> Iterator[tuple[str | None, Mesh | Cloud, "Viewer"] | Failure]:
-        for source in sources:
-            try:
-                yield from ((_path(source), shape, viewer()) for shape in objects(source))
-            except (ModelError, UsageError):
-                raise
-            except PcclassError as error:
-                yield Failure(_path(source), str(error))
+    def look(job: tuple[str | None, Mesh | Cloud | Failure, "Viewer"]) -> Reading | Failure:
+        path, shape, seeing = job
+        if isinstance(shape, Failure):
+            return shape
+        try:
+            return Reading(path, _bare_points(shape, options), seeing.look(shape, up))
+        except (ReadError, ValueError, IndexError, MemoryError) as error:
+            which = "the object" if shape.index is None else f"cloud {shape.index}"
+            return Failure(path, f"{which} cannot be drawn: {error}")
 
-    def look(item: tuple[str | None, Mesh | Cloud, "Viewer"] | Failure) -> Reading | Failure:
-        if isinstance(item, Failure):
-            return item
-        path, shape, seeing = item
-        if isinstance(shape, Mesh):
-            cloud = sample_mesh(shape, options.count, options.seed, attributes=False)
-        else:
-            cloud = replace(
-                shape, points=io.clean_cloud(shape.points, options.count), attributes={}
-            )
-        return Reading(path, cloud, seeing.look(shape, up))
+    jobs = ((_path(source), shape, viewer()) for source in sources for shape in shapes(source))
+    return threads.map_in_order(look, jobs)
 
-    return threads.map_in_order(look, shapes())
+
+def _bare_points(shape: Mesh | Cloud, options: ReadOptions) -> Cloud:
+    if isinstance(shape, Mesh):
+        with np.errstate(all="ignore"):  # Faces that are not finite are left out.
+            return sample_mesh(shape, options.count, options.seed, attributes=False)
+    return replace(shape, points=io.clean_cloud(shape.points, options.count), attributes={})
+
+
+def _with_colour(source: Any, columns: str | None) -> Any:
+    """An array whose columns or fields name a colour, as a `Cloud`; anything else as it is."""
+    if not isinstance(source, np.ndarray) or not (columns or source.dtype.names):
+        return source
+    points = point_rows(source, columns)
+    if names := source.dtype.names:
+        records = source.ravel()
+        fields = {name: records[name] for name in names}
+    else:
+        rows = source.squeeze() if source.ndim > 2 else source
+        rows = rows.T if channels_first(rows.shape, columns) else rows
+        fields = {name: rows[:, k] for name, k in parse_columns(str(columns)).fields.items()}
+    colour = attributes_of(fields).get("colour")
+    return source if colour is None else Cloud(points, {"colour": colour})
 
 
 def _groups(items: Iterable[Any], largest: int) -> Iterator[list[Any]]:
@@ -164,9 +186,11 @@ def _in_memory(source: Any, count: int, options: ReadOptions) -> Cloud:
     if not isinstance(source, Cloud):
         return Cloud(io.clean_cloud(source, count, columns=options.columns))
     points, colour = np.asarray(source.points), source.attributes.get("colour")
-    colours = {} if colour is None else {"colour": np.asarray(colour)}
+    colours = {} if colour is None else {"colour": np.array(colour)}
     if any(each.shape != (len(points), 3) for each in (points, *colours.values())):
         raise ReadError("a Cloud's points, and any colour, must have the shape (n, 3)")
+    if any(each.dtype.kind not in "fiu" for each in (points, *colours.values())):
+        raise ReadError("a Cloud's points, and any colour, must be numbers")
     if np.any(np.greater(colours.get("colour", 0), 1.01)):
         raise ReadError("a Cloud's colour must lie from 0 to 1")
     return replace(

@@ -4,21 +4,25 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from pcclass.clouds.cloud import Cloud
 from pcclass.clouds.normalise import Batch, Clouds, prepare
 from pcclass.clouds.rotations import turn_to_y_up
 from pcclass.errors import ReadError, UsageError
 from pcclass.inference.answers import UNKNOWN, Answer, Embedding, Failure, Guess
-from pcclass.inference.batches import Reading, ReadOptions, Source, read_batches
+from pcclass.inference.batches import Reading, ReadOptions, Source, read_and_look, read_batches
 from pcclass.inference.scorers import open_scorer
 from pcclass.inference.upright import find_pose
 from pcclass.io.columns import parse_columns
 from pcclass.models.scoring import Scorer, Scores, join_scores
 from pcclass.models.store import ModelInfo, Tensors
 from pcclass.runtime import devices
+
+if TYPE_CHECKING:
+    from pcclass.models.image_text.viewer import Viewer
 
 Result = TypeVar("Result")
 Errors = Literal["raise", "return"]
@@ -223,7 +227,7 @@ class Classifier:
         for reading, vector in zip(readings, vectors, strict=True):
             yield Embedding(reading.path, reading.cloud.index, vector)
 
-    # The three steps that the model `open` takes in its own way.
+    # The three steps that a `LookingClassifier` takes in its own way.
 
     def _read(
         self, sources: Iterable[Source], options: ReadOptions, up: str | None
@@ -250,3 +254,28 @@ class Classifier:
         turn = turn_to_y_up(up or "y")
         stood = [cloud.points if cloud.upright else cloud.points @ turn for cloud in clouds]
         return find_pose(stood, self.info, self.scores, up)
+
+
+class LookingClassifier(Classifier):
+    """One that also sees faces and colours: the model `open`, or a bank made with it."""
+
+    _cost = 30
+
+    @functools.cached_property
+    def viewer(self) -> "Viewer":
+        """What turns an object into a vector."""
+        raise NotImplementedError
+
+    def probabilities_of(
+        self, sources: Iterable[str | np.ndarray], columns: str | None = None
+    ) -> np.ndarray:
+        """(B, K) probabilities of (N, 3) clouds, or of files of one object each with `columns`."""
+        objects = (Cloud(each) if isinstance(each, np.ndarray) else each for each in sources)
+        answers = self.predict_many(objects, top=len(self.labels), columns=columns)
+        found = ({g.label: g.confidence for g in cast(Answer, a).top} for a in answers)
+        return np.array([[each[label] for label in self.labels] for each in found])
+
+    def _read(
+        self, sources: Iterable[Source], options: ReadOptions, up: str | None
+    ) -> Iterator[list[Reading | Failure]]:
+        return ([item] for item in read_and_look(sources, lambda: self.viewer, options, up))

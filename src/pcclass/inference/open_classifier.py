@@ -1,17 +1,16 @@
 """The model `open`: from objects, through pictures of them, to any names."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import cast
+from collections.abc import Sequence
 
 import numpy as np
 
 from pcclass.clouds.cloud import Cloud
 from pcclass.clouds.normalise import Clouds, Preprocessing
 from pcclass.errors import UsageError
-from pcclass.inference.answers import UNKNOWN, Answer, Failure
-from pcclass.inference.batches import Reading, ReadOptions, Source, read_and_look
-from pcclass.inference.classifier import Classifier, Verdicts
+from pcclass.inference.answers import UNKNOWN
+from pcclass.inference.batches import Reading
+from pcclass.inference.classifier import Classifier, LookingClassifier, Verdicts
 from pcclass.models import registry
 from pcclass.models.calibration import Calibration
 from pcclass.models.image_text.installing import install
@@ -29,13 +28,11 @@ _FULL_TRUST = 0.1  # The default model's familiarity from which its answer count
 _LEAST_ODDS = 0.3
 
 
-class OpenClassifier(Classifier):
+class OpenClassifier(LookingClassifier):
     """Chooses among `labels`, or else among the built-in names.
 
     Familiarity is the chance that the object is one of the labels, and not another built-in name.
     """
-
-    _cost = 30
 
     def __init__(
         self, labels: Sequence[str] | None = None, device: str = "auto", point_help: bool = True
@@ -71,22 +68,11 @@ class OpenClassifier(Classifier):
         """(B, 768) vectors of (B, N, 3) clouds in any pose."""
         return np.stack([sight.vector for sight in self._sights(clouds)])
 
-    def probabilities_of(self, sources: Iterable[Source], columns: str | None = None) -> np.ndarray:
-        """(B, K) probabilities of files or arrays of one object each, with faces and colours."""
-        answers = self.predict_many(sources, top=len(self.labels), columns=columns)
-        found = ({g.label: g.confidence for g in cast(Answer, a).top} for a in answers)
-        return np.array([[each[label] for label in self.labels] for each in found])
-
     def _sights(self, clouds: Clouds) -> list[Sight]:
         for _ in self._batches(clouds):  # Refuses what is no cloud, and chooses the device.
             pass
         shapes = (Cloud(np.unique(np.asarray(cloud, np.float64), axis=0)) for cloud in clouds)
         return list(threads.map_in_order(self.viewer.look, shapes))
-
-    def _read(
-        self, sources: Iterable[Source], options: ReadOptions, up: str | None
-    ) -> Iterator[list[Reading | Failure]]:
-        return ([item] for item in read_and_look(sources, lambda: self.viewer, options, up))
 
     def _verdicts(self, readings: list[Reading], up: str | None) -> Verdicts:
         sights = [reading.sight for reading in readings if reading.sight]

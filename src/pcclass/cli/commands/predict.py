@@ -81,17 +81,24 @@ def predict(
 
     Shows a table on a terminal. Piped, prints path, label and confidence between tabs.
     """
-    from pcclass.inference.loading import load
+    from pcclass.inference.loading import chosen_model, load
+    from pcclass.models.registry import OPEN
 
     if json + jsonl + print0 > 1:
         raise UsageError("choose one of --json, --jsonl and --print0")
     wanted = inputs.Inputs(paths or [], recursive, files_from, null, format)
+    names = options.label_list(labels)
+    several = wanted.open_ended or len(wanted.paths) > 1
+    if plot is not None and chosen_model(model, names) == OPEN:  # Before it is downloaded.
+        from pcclass.report.plots import check_plot_format, check_plot_target
+
+        (check_plot_format if several else check_plot_target)(plot)
     classifier = load(
         model,
         data=data,
         head=head and head.value,
         device=device.value,
-        labels=options.label_list(labels),
+        labels=names,
         point_help=point_help,
     )
     classify = functools.partial(
@@ -108,7 +115,6 @@ def predict(
     if plot is not None:
         from pcclass.report.answer_plots import AnswerPlots
 
-        several = wanted.open_ended or len(wanted.paths) > 1
         results = _plotted(results, AnswerPlots(classifier, plot, several))
 
     if json:
@@ -118,7 +124,7 @@ def predict(
     elif print0:
         print_null_fields(results)
     elif sys.stdout.isatty():
-        if model is None and labels is None and not os.environ.get("PCCLASS_MODEL"):
+        if chosen_model(model, names) is None:
             results = _pointing_to_open(results)
         print_rows(results, wanted.paths, wanted.open_ended, classifier.labels)
     else:

@@ -79,9 +79,8 @@ class _Graph:
 
     def linear(self, name: str, values: str) -> str:
         weight = self._weights[f"{name}.weight"].T
-        if not name.startswith(
-            "encoder."
-        ):  # The first and last layers cost little, and matter most.
+        # The first and last layers cost little, and matter most.
+        if not name.startswith("encoder."):
             product = self.node("MatMul", values, self._constant(f"{name}.weight", weight))
             return self.add(product, self._constant(f"{name}.bias"))
         steps = np.maximum(np.abs(weight).max(axis=0), 1e-12) / _LARGEST_WEIGHT

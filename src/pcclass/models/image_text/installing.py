@@ -3,6 +3,8 @@
 import hashlib
 import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -93,18 +95,33 @@ def _fetched(work: Path) -> dict[str, Path]:
                 task.advance(n or 0)
 
         for name in (name for name in SHA256 if name not in files):
-            try:
+            with _one_line_on_failure():
+                # The download alone would retry a dead or silent server for up to six minutes.
+                address = hub.hf_hub_url(REPOSITORY, name, revision=REVISION)
+                hub.get_hf_file_metadata(address, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
                 path = hub.hf_hub_download(
                     REPOSITORY, name, revision=REVISION, cache_dir=work / "hub", tqdm_class=Bar
                 )
-            except Exception as error:  # Those of the client, of its HTTP library, and of the disk.
-                cause = " ".join(str(error.__cause__ or error).partition("\n")[0].split())
-                raise ModelError(
-                    f"cannot fetch {REPOSITORY} from Hugging Face ({cause}). Try again, or save its"
-                    f" {WEIGHTS} and {TOKENIZER} in a folder: pcclass download open --from FOLDER"
-                ) from error
             files[name] = Path(str(path))
     return files
+
+
+@contextmanager
+def _one_line_on_failure() -> Iterator[None]:
+    """Silence the client, which logs every retry, and turn its errors into ours."""
+    client = logging.getLogger("huggingface_hub")
+    level = client.level
+    client.setLevel(logging.ERROR)
+    try:
+        yield
+    except Exception as error:  # Those of the client, of its HTTP library, and of the disk.
+        cause = " ".join(str(error.__cause__ or error).partition("\n")[0].split())
+        raise ModelError(
+            f"cannot fetch {REPOSITORY} from Hugging Face ({cause}). Try again, or save its"
+            f" {WEIGHTS} and {TOKENIZER} in a folder: pcclass download open --from FOLDER"
+        ) from error
+    finally:
+        client.setLevel(level)
 
 
 def _convert(files: dict[str, Path], folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from pcclass.runtime.text import some_of
 
 PROMPTS = ("a 3d model of a {}.", "a low poly 3d render of a {} on a white background.")
 MOST_LABELS = 20_000
+LONGEST_LABEL = 200  # Characters. The text tower reads about this many, and ignores the rest.
 _VOCABULARY = Path(__file__).with_name("names.txt")
 _UNKNOWN_PIECE = 2
 # Before an object is seen, each of the user's labels is this much likelier than each other name.
@@ -63,7 +65,7 @@ def as_phrase(label: str) -> str:
 
 def checked_labels(labels: Sequence[str]) -> tuple[str, ...]:
     """The user's labels without blanks and repeats."""
-    if isinstance(labels, str):
+    if isinstance(labels, str | os.PathLike):
         raise UsageError('give the labels as a list, such as ["gear", "bolt"]')
     distinct: dict[str, str] = {}
     for label in labels:
@@ -71,7 +73,15 @@ def checked_labels(labels: Sequence[str]) -> tuple[str, ...]:
     distinct.pop("", None)
     if not 1 <= len(distinct) <= MOST_LABELS:
         raise UsageError(f"give from 1 to {MOST_LABELS:,} labels, not {len(distinct):,}")
+    if (longest := max(map(len, distinct))) > LONGEST_LABEL:
+        raise UsageError(f"a label may have {LONGEST_LABEL} characters, not {longest:,}")
+    _refuse_unreadable([phrase for phrase in distinct if not re.search("[a-z0-9]", phrase)])
     return tuple(distinct.values())
+
+
+def _refuse_unreadable(phrases: list[str]) -> None:
+    if phrases:
+        raise UsageError(f"the model open knows English words, and cannot read {some_of(phrases)}")
 
 
 class Names:
@@ -135,8 +145,7 @@ def embed_phrases(phrases: Sequence[str]) -> np.ndarray:
     def pieces(text: str) -> list[int]:
         return tokenizer.encode(text.encode(errors="replace").decode()).ids
 
-    if unread := [p for p in phrases if _UNKNOWN_PIECE in pieces(p) or not re.search(r"\w", p)]:
-        raise UsageError(f"the model open knows English words, and cannot read {some_of(unread)}")
+    _refuse_unreadable([phrase for phrase in phrases if _UNKNOWN_PIECE in pieces(phrase)])
     tower = open_tower(folder, "text_model")
     prompts = (phrase_tokens(pieces(prompt.format(p))) for p in phrases for prompt in PROMPTS)
     vectors = []

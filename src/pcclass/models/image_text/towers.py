@@ -1,4 +1,4 @@
-"""Running a converted tower on the CPU, and the small file of our own numbers that goes with it."""
+"""Running a converted tower, and the small file of our own numbers that goes with it."""
 
 import functools
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from pcclass.errors import ModelError
 from pcclass.models import registry
 from pcclass.models.image_text.siglip import Tokens
 from pcclass.models.onnx_scorer import import_onnxruntime
+from pcclass.runtime.extras import require
 
 Tower = Callable[[Tokens], np.ndarray]  # To a (C,) vector of unit length. Threads may share it.
 COMPANION = registry.WEIGHTS / "open.safetensors"
@@ -33,6 +34,7 @@ def open_tower(folder: Path, name: str, device: str = "cpu") -> Tower:
     if device == "cpu":
         run = _onnx_tower(folder, name)
     else:
+        require("onnx", extra="open", purpose="The model open on a GPU")
         from pcclass.models.image_text.torch_tower import TorchTower
 
         run = TorchTower(folder, name, device)

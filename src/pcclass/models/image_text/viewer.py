@@ -60,7 +60,10 @@ class Viewer:
         shift = companion()["cloud_shift"] if is_cloud and not is_sparse else 0
 
         def seen(turn: np.ndarray, angles: tuple[float, float], chance: float) -> _Look:
-            picture = subject.draw(camera(*angles) @ turn.T, PICTURE)
+            view = camera(*angles) @ turn.T
+            picture = subject.draw(view, PICTURE)
+            if picture.min() == 255:  # Faces thinner than a pixel leave the paper blank.
+                picture = CloudSubject(Cloud(points)).draw(view, PICTURE)
             vector = unit(self._tower(picture_tokens(picture, companion()["unlikeness"])) + shift)
             return _Look(turn, angles, chance, picture, vector, chance * self._certainty(vector))
 
@@ -94,8 +97,9 @@ def _joined(looks: list[_Look]) -> np.ndarray:
 
 def _subject_and_sample(shape: Mesh | Cloud) -> tuple[Subject, np.ndarray]:
     if isinstance(shape, Mesh):
-        points = sample_mesh(shape, SAMPLE, attributes=False).points
-        return MeshSubject(shape, points), points
+        with np.errstate(all="ignore"):  # Faces that are not finite are left out.
+            points = sample_mesh(shape, SAMPLE, attributes=False).points
+            return MeshSubject(shape, points), points
     # An order that does not depend on the file's.
     shape = shape.take(np.lexsort(shape.points.T))
     shape = shape.take(np.random.default_rng(0).permutation(len(shape.points)))
