@@ -89,6 +89,12 @@ def test_a_command_replaces_its_own_output(write, suffix):
     assert write(path.name).code == 0 and path.stat().st_mtime > 0
 
 
+def test_links_in_a_circle_are_named(write):
+    os.symlink("a.jsonl", "a.jsonl")
+    result = write("a.jsonl")
+    assert result.code == 1 and "a.jsonl" in result.err
+
+
 def test_a_plot_named_after_its_input_spares_a_texture(run, bank, tmp_path):
     meshes = [shapes.write_obj(tmp_path / f"{name}.obj", name) for name in ("chair", "table")]
     (texture := tmp_path / "wood-chair.png").write_bytes(before := figure("png"))

@@ -68,6 +68,15 @@ def test_a_patch_with_nearly_all_the_points_does_not_hide_the_rest(name, ratio, 
     assert as_set(clean_cloud(scan[::-1], 1024)) == as_set(cleaned)
 
 
+def test_a_noisy_patch_a_thousand_times_as_dense_does_not_hide_the_rest():
+    points = shapes.cloud("chair", 100_000)
+    top = points[points[:, 1].argmax()]
+    patch = np.tile(points[np.linalg.norm(points - top, axis=1) < 0.3], (20, 1))
+    patch = patch + np.random.default_rng(0).normal(0, 0.001, patch.shape)
+    cleaned = clean_cloud(np.r_[points[:2000], patch], 1024)
+    assert (np.linalg.norm(cleaned - top, axis=1) > 0.32).mean() > 0.7
+
+
 def test_density_that_falls_with_the_distance_from_a_scanner_is_evened_out():
     points = shapes.cloud("table", 400_000)
     lots = np.random.default_rng(7).random(len(points))

@@ -50,16 +50,18 @@ def without_crowding(columns: np.ndarray) -> np.ndarray | None:
     aligned = np.linalg.eigh(offsets @ offsets.T)[1].T @ offsets / np.sqrt(squares.max())
     areas = _areas(aligned, only_flat=False, coarsest=_REGIONS / 2)
     areas[areas == 0] = areas.max()
-    is_sparse = areas > _CROWDED * np.median(areas)
-    if not _FEWEST_SPARSE <= is_sparse.sum() < _SPARSE_SHARE * len(areas):
-        return None
-    lots = _lots(_order_by_radius(offsets, squares))
-    by_lot = np.argsort(lots)
-    rest, patch = (by_lot[is_sparse[by_lot] == side][:_NEIGHBOURS] for side in (True, False))
-    if not _is_a_surface(aligned[:, rest], aligned[:, patch], int((~is_sparse).sum())):
-        return None
-    # The large cells of sparse parts take in both sides of a wall, and so halve their area.
-    return np.flatnonzero(is_sparse | (lots * 2 * np.median(areas[is_sparse]) < areas))
+    # The rim of a very dense patch looks sparse too, and may outnumber the rest: hence two tries.
+    for ratio in (_CROWDED, _CROWDED**2):
+        is_sparse = areas > ratio * np.median(areas)
+        if not _FEWEST_SPARSE <= is_sparse.sum() < _SPARSE_SHARE * len(areas):
+            return None
+        lots = _lots(_order_by_radius(offsets, squares))
+        by_lot = np.argsort(lots)
+        rest, patch = (by_lot[is_sparse[by_lot] == side][:_NEIGHBOURS] for side in (True, False))
+        if _is_a_surface(aligned[:, rest], aligned[:, patch], int((~is_sparse).sum())):
+            # The large cells of sparse parts take in both sides of a wall, and so halve their area.
+            return np.flatnonzero(is_sparse | (lots * 2 * np.median(areas[is_sparse]) < areas))
+    return None
 
 
 def _may_be_crowded(columns: np.ndarray) -> bool:

@@ -324,6 +324,7 @@ def _is_spread_like_an_axis(first: _Column, y: _Column, z: _Column) -> bool:
     if len(first.levels) < _FEWEST_SLICES or not first.has_scale_of(y, z, within=_ALIKE):
         return False
     are_voxels = len(first.levels) <= _MOST_LABELS and first.is_whole and y.is_whole and z.is_whole
+    are_voxels &= bool((np.diff(first.values[:9]) != 1).any())  # A scanner's rings count up.
     return not first.is_even or (
         are_voxels and first.has_scale_of(y, z, within=_CLOSE) and not _repeated_share(first, y, z)
     )
