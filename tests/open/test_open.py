@@ -1,6 +1,7 @@
 """The model `open` through the command and the library, on a generated tower and the real one."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -55,6 +56,21 @@ def test_the_environment_sets_the_model(tiny_open, run, monkeypatch):
 def test_wrong_calls_name_their_cause(tiny_open, run, options, cause):
     result = run("predict", EXAMPLE, *options)
     assert result.code == 2 and cause in result.err
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
+def test_only_the_bare_command_on_a_terminal_points_from_unknown_to_open(run):
+    def told_on_a_terminal(*options):
+        screen, terminal = os.openpty()
+        with open(screen), open(terminal) as stdout:
+            command = [sys.executable, "-m", "pcclass", "predict", EXAMPLE, *options]
+            return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, check=True).stderr
+
+    assert b"--model open" in told_on_a_terminal("--threshold=1")
+    assert not told_on_a_terminal("--threshold=0")
+    assert not told_on_a_terminal("--threshold=1", "--model=default")
+    piped = run("predict", EXAMPLE, "--threshold=1")
+    assert "unknown" in piped.out and not piped.err
 
 
 def test_a_label_takes_its_other_words_unless_they_are_labels_too(tiny_open):
