@@ -87,6 +87,21 @@ def test_signatures_alone_know_an_export_but_not_another_size():
     assert recognise(known, new).tolist() == [2, -1, -1]
 
 
+def test_signatures_know_a_set_that_was_scaled_into_the_unit_sphere():
+    def brackets(stretches, seed):
+        return [hook(seed + row) * [7, 7 * y, 7 * z] for row, (y, z) in enumerate(stretches)]
+
+    def normalised(clouds):
+        return signatures_of([cloud / np.linalg.norm(cloud, axis=1).max() for cloud in clouds])
+
+    stretches = [(y, z) for y in (0.3, 0.5, 0.8) for z in (0.2, 0.4, 0.7, 1.2)]
+    known = signatures_of(brackets(stretches, 0))
+    assert recognise(known, normalised(brackets(stretches, 20))).tolist() == [*range(12)]
+    # One shape in many sizes is no such set.
+    sizes = [1.2 ** (1 + row / 4) * hook(40 + row) * [7, 3.5, 2.8] for row in range(10)]
+    assert (recognise(known, signatures_of(sizes)) < 0).all()
+
+
 def test_a_record_knows_its_objects_in_other_files():
     record = joined(seen_record(np.array([hook(0)])), seen_record(np.array([screw(10)])))
     clouds = np.array([screw(20), turned(hook(1)), screw(10), 3 * screw(10, seed=1)])

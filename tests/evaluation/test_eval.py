@@ -102,7 +102,7 @@ def test_a_bank_of_the_test_objects_alone_is_refused(run, tmp_path):
     assert run("build-bank", "--data", data / "test", "--head", "vote", "-o", bank).code == 0
     result = run("eval", "--model", bank, "--data", data)
     assert (result.code, result.out) == (1, "")
-    assert "nothing but the test objects" in result.err
+    assert "test it on other objects" in result.err
 
 
 @pytest.mark.parametrize("points", [256, 512])

@@ -178,8 +178,11 @@ def without_objects(info: ModelInfo, tensors: Tensors, dataset: Dataset) -> Bank
     objects = unpack_objects(tensors)
     stored, offered = _shared_objects(objects, dataset)
     kept = ~np.isin(stored, offered[len(dataset.train) :])
-    if not kept.any():
-        raise DatasetError(f"the bank stores nothing but the test objects of {dataset.name}")
+    if len(np.unique(objects.labels[kept])) < 2:
+        raise DatasetError(
+            f"the bank stores the test objects of {dataset.name}, or copies of them, and without "
+            "those it has fewer than two classes: test it on other objects"
+        )
     return (info, tensors) if kept.all() else assemble(Draft(info, objects.where(kept)))
 
 

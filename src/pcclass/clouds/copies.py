@@ -37,6 +37,8 @@ _CANDIDATES = 4
 # How well a size is known from a signature, and after aligning.
 _SIZE_NOISE, _SIZE_ALIGNED = 0.04, 0.007
 _HULL_NOISE = 0.03
+# With no size to go by, it takes so many objects to show that one set is an export of another.
+_FEWEST_RESCALED = 8
 # Metric and inch units, as ratios of length.
 _UNITS = np.log(np.outer([1, 2.54, 30.48], [0.01, 0.1, 1, 10, 100, 1000])).ravel()
 
@@ -127,31 +129,45 @@ def recognise(known: Signatures, new: Signatures, groups: np.ndarray | None = No
 
     With nothing to align, a likeness in shape and size counts only where chance does not explain
     it: the known object resembles no other, or far more clouds find a likeness than known ones do.
+    The second also holds for shape alone, as when many were scaled into the unit sphere.
     Known clouds of equal `groups` are one object.
     """
     if not len(known.shapes) or not len(new.shapes):
         return np.full(len(new.shapes), -1)
     groups = np.arange(len(known.shapes)) if groups is None else groups
+    rows, is_an_export = _recognised(known, new, groups, any_size=False)
+    if not is_an_export and (rows < 0).sum() >= _FEWEST_RESCALED:
+        rescaled, is_an_export = _recognised(known, new, groups, any_size=True)
+        return rescaled if is_an_export else rows
+    return rows
+
+
+def _recognised(
+    known: Signatures, new: Signatures, groups: np.ndarray, any_size: bool
+) -> tuple[np.ndarray, bool]:
+    """The rows for `recognise`, and whether the new clouds are an export of the known ones."""
     rows, same_points = np.full(len(new.shapes), -1), np.zeros(len(new.shapes), bool)
-    for row, (near, distances) in enumerate(_alike(known, new)):
+    for row, (near, distances) in enumerate(_alike(known, new, any_size)):
         if len(near):
             rows[row], same_points[row] = near[0], distances[0] <= _REACH_OF_SAME_POINTS
     has_double = np.array(
         [
             (distances[groups[near] != groups[row]] > _REACH_OF_SAME_POINTS).any()
-            for row, (near, distances) in enumerate(_alike(known, known))
+            for row, (near, distances) in enumerate(_alike(known, known, any_size))
         ]
     )
     # A known object whose own points are at hand is left to `find_copies`, which can align them.
     absent = ~np.isin(groups, groups[rows[same_points]])
     alike = (rows >= 0) & absent[rows]
-    is_an_export = alike.sum() > (~same_points).sum() * (1 + has_double.mean()) / 2
+    is_an_export = bool(alike.sum() > (~same_points).sum() * (1 + has_double.mean()) / 2)
+    if any_size:  # Many sizes of a few shapes are a range of parts.
+        is_an_export &= len(np.unique(groups[rows[alike]])) >= _FEWEST_RESCALED
     rows = np.where(same_points | alike & (is_an_export | ~has_double[rows]), rows, -1)
     if is_an_export:  # The rest are likely copies too, of objects whose thin tips blur the hull.
-        for row, (near, _) in enumerate(_alike(known, new, slack=4)):
+        for row, (near, _) in enumerate(_alike(known, new, any_size, slack=4)):
             if rows[row] < 0 and absent[near].any():
                 rows[row] = near[absent[near]][0]
-    return rows
+    return rows, is_an_export
 
 
 def match(first: np.ndarray, second: np.ndarray) -> Match | None:
@@ -248,13 +264,13 @@ def _original(
 
 
 def _alike(
-    known: Signatures, new: Signatures, slack: float = 1
+    known: Signatures, new: Signatures, any_size: bool, slack: float = 1
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """`_near`, for known clouds that also have the new one's size, or its very points."""
+    """`_near`, for known clouds that also have the new one's hull, or its very points."""
     for hull, (near, distances) in zip(new.hulls, _near(known, new), strict=True):
         scales = known.hulls[near] / hull
         kept = _is_one_size(scales.prod(axis=1) ** (1 / 3), slack * _HULL_NOISE * 2 / 3)
-        kept &= np.ptp(np.log(scales), axis=1) < slack * _HULL_NOISE
+        kept = (kept | any_size) & (np.ptp(np.log(scales), axis=1) < slack * _HULL_NOISE)
         kept |= distances <= _REACH_OF_SAME_POINTS
         yield near[kept], distances[kept]
 

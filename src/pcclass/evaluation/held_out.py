@@ -1,7 +1,5 @@
 """Choosing the test objects, so that no model is scored on what it learnt from."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
@@ -12,7 +10,7 @@ import numpy as np
 from pcclass.clouds.copies import cloud_digests
 from pcclass.datasets import Dataset, Split
 from pcclass.datasets.loading import load_again
-from pcclass.datasets.splitting import object_groups
+from pcclass.datasets.splitting import loosely, object_groups
 from pcclass.errors import DatasetError
 from pcclass.evaluation.own_models import OwnModel
 from pcclass.inference.classifier import Classifier
@@ -127,11 +125,7 @@ def match_classes(classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
     provided that only one label fits.
     """
     exact = {label: position for position, label in enumerate(labels)}
-    keys = [_loosely(label) for label in labels]
+    keys = [loosely(label) for label in labels]
     uses = Counter(keys)
     loose = {key: position for position, key in enumerate(keys) if uses[key] == 1}
-    return np.array([exact.get(name, loose.get(_loosely(name), NO_MATCH)) for name in classes])
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).casefold()
+    return np.array([exact.get(name, loose.get(loosely(name), NO_MATCH)) for name in classes])
