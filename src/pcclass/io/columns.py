@@ -162,9 +162,9 @@ def opens_with_x(few: np.ndarray, width: int) -> bool:
     if not np.isfinite(values).all():
         return False
     first = _Column(values[:, 0])
-    if first.is_ordered or first.is_whole:
+    if first.is_ordered or len(first.levels) < _FEWEST_SLICES:
         return False
-    return first.is_signed or not _may_lead(first, *map(_Column, values.T[1:]))
+    return first.is_signed or not (first.is_whole or _may_lead(first, *map(_Column, values.T[1:])))
 
 
 def first_coordinate(sample: np.ndarray, places: Sequence[int] | None = None) -> int:
