@@ -5,7 +5,7 @@ shows. Only those pixels are then coloured and lit.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -218,9 +218,8 @@ def _rasterised(
         # Each row runs from the long edge to whichever short edge it meets.
         is_above = rows < middle[1]
         one = _crossing(upper, lower, rows)
-        other = _crossing(
-            np.where(is_above, upper, middle), np.where(is_above, middle, lower), rows
-        )
+        short: Any = np.where(is_above, upper, middle), np.where(is_above, middle, lower)
+        other = _crossing(short[0], short[1], rows)
         left = np.ceil(np.minimum(one[0], other[0]))
         widths = (np.ceil(np.maximum(one[0], other[0])) - left).astype(np.intp)
         slopes = (other[2] - one[2]) / np.where(widths, other[0] - one[0], 1)
