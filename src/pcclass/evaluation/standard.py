@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +18,12 @@ from pcclass.evaluation.held_out import NO_MATCH, HeldOut, hold_out, match_class
 from pcclass.evaluation.own_models import DEFAULT_POINTS, OwnModel, is_own_model, open_own_model
 from pcclass.evaluation.results import Evaluation, Mistake
 from pcclass.inference.answers import UNKNOWN
-from pcclass.inference.classifier import Classifier
+from pcclass.inference.classifier import Classifier, LookingClassifier
 from pcclass.inference.loading import chosen_model, load
 from pcclass.models import registry
 from pcclass.runtime import progress
 from pcclass.runtime.files import StrPath
 from pcclass.runtime.text import some_of
-
-if TYPE_CHECKING:
-    from pcclass.inference.open_classifier import OpenClassifier
 
 # Fixed, because the random draws of a seed follow the chunks.
 _CHUNK = 256
@@ -109,11 +106,6 @@ def _opened(
     return name, model, is_built_from_data
 
 
-def _sees_files(model: Classifier | OwnModel) -> bool:
-    """Whether it looks at faces and colours, as `open` and its banks do."""
-    return hasattr(model, "probabilities_of")
-
-
 def _test(name: str, held_out: HeldOut, dataset: Dataset, conditions: Conditions) -> Evaluation:
     model = held_out.model
     if held_out.recorded and conditions.change_clouds:
@@ -177,11 +169,11 @@ def _classify(
     def scored(
         rows: np.ndarray, clouds: list[np.ndarray], task: progress.Task
     ) -> Iterator[np.ndarray]:
-        size = _CHUNK_OF_OPEN if _sees_files(model) else _CHUNK
+        size = _CHUNK_OF_OPEN if isinstance(model, LookingClassifier) else _CHUNK
         for part in (slice(start, start + size) for start in range(0, len(rows), size)):
-            if _sees_files(model) and not conditions.change_clouds:
+            if isinstance(model, LookingClassifier) and not conditions.change_clouds:
                 files = dataset.sources(split, rows[part])
-                yield cast("OpenClassifier", model).probabilities_of(files, dataset.columns)
+                yield model.probabilities_of(files, dataset.columns)
             else:
                 yield model.probabilities(clouds[part])
             task.advance(len(rows[part]))
@@ -221,7 +213,7 @@ def _caveats(
     is_upright = isinstance(model, Classifier) and model.info.preprocessing.pose == "upright"
     if is_upright and not dataset.benchmark:
         notes.append("This model needs y up. Unlike predict, eval takes each object as saved.")
-    if _sees_files(model) and conditions.change_clouds:
+    if isinstance(model, LookingClassifier) and conditions.change_clouds:
         notes.append("The model saw bare points here, without the files' faces and colours.")
     if conditions.rotate == "up" and not dataset.benchmark:
         notes.append("Objects were turned about y, whichever way is up in these files.")

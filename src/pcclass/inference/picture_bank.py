@@ -1,24 +1,20 @@
 """A bank of `build-bank --model open`, which looks at each object as well as at its points."""
 
 import functools
-from collections.abc import Iterable, Iterator
 from typing import cast
 
 import numpy as np
 
 from pcclass.banks.encoder import BankEncoder, PicturedBatch, as_cloud
 from pcclass.clouds.normalise import Batch, Clouds, prepare
-from pcclass.inference.answers import Answer, Failure
-from pcclass.inference.batches import Reading, ReadOptions, Source, read_and_look
-from pcclass.inference.classifier import Classifier, Verdicts
+from pcclass.inference.batches import Reading
+from pcclass.inference.classifier import LookingClassifier, Verdicts
 from pcclass.models.image_text.viewer import Viewer
 from pcclass.runtime import threads
 
 
-class PictureBank(Classifier):
-    """Files are seen with their faces and colours; arrays as bare points."""
-
-    _cost = 30
+class PictureBank(LookingClassifier):
+    """Its features are Point-Sim's and the image-text model's, side by side."""
 
     @functools.cached_property
     def viewer(self) -> Viewer:
@@ -30,17 +26,6 @@ class PictureBank(Classifier):
         batch = prepare(clouds, self.info.preprocessing)
         sights = threads.map_in_order(self.viewer.look, map(as_cloud, clouds))
         return _pictured(batch, [sight.vector for sight in sights])
-
-    def probabilities_of(self, sources: Iterable[Source], columns: str | None = None) -> np.ndarray:
-        """(B, K) probabilities of files or arrays of one object each, with faces and colours."""
-        answers = self.predict_many(sources, top=len(self.labels), columns=columns)
-        found = ({g.label: g.confidence for g in cast(Answer, a).top} for a in answers)
-        return np.array([[each[label] for label in self.labels] for each in found])
-
-    def _read(
-        self, sources: Iterable[Source], options: ReadOptions, up: str | None
-    ) -> Iterator[list[Reading | Failure]]:
-        return ([item] for item in read_and_look(sources, lambda: self.viewer, options, up))
 
     def _verdicts(self, readings: list[Reading], up: str | None) -> Verdicts:
         clouds, batch = self._seen(readings, up)
