@@ -82,6 +82,7 @@ def speed(paths, names):
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
         print(f"{' '.join(command[:5])}: {np.median(times):.2f} s, peak so far {peak:.2f} GB")
 
+    sys.path.remove(str(Path(__file__).resolve().parent))  # Or transformers imports our kernels.py.
     import torch
     from transformers import SiglipVisionModel
 

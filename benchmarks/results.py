@@ -14,8 +14,9 @@ MODELS = [
     ("--model point-sim", "83.9"),
     ("--model point-sim --head ridge", ""),
     ("--model point-simp", "93.3"),
-    ("--model pointformer --scales 16", "93.6"),
-    ("--model pointformer", "93.7"),
+    ("--model point-simp-lite", ""),
+    ("--model pointformer-lite --scales 16", "93.6"),
+    ("--model pointformer-lite", "93.7"),
 ]
 DEFAULT_MODEL = [
     ("--rotate none", ""),

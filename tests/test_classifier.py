@@ -82,8 +82,10 @@ def test_a_given_up_axis_is_used_as_it_stands():
     model, cloud = pcclass.load("point-simp"), shapes.cloud("chair")
     z_up = damage.rotate(cloud[None], "z-up", None)[0]
     answer = model.predict(z_up, up="z")
-    assert answer.confidence == pytest.approx(model.probabilities([cloud]).max(), abs=1e-5)
-    assert np.ptp(model.predict(z_up, up="y").points, axis=0).argmax() == 2
+    assert answer.label == "chair"
+    assert np.allclose(np.sort(answer.points[:, 1]), np.sort(cloud[:, 1]))
+    assert answer.confidence == pytest.approx(model.probabilities([answer.points]).max(), abs=1e-5)
+    assert np.allclose(np.sort(model.predict(z_up, up="y").points[:, 1]), np.sort(z_up[:, 1]))
 
 
 def test_a_shape_of_no_class_is_unknown_but_keeps_its_nearest_classes(default):

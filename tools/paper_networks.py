@@ -7,6 +7,7 @@ python tools/paper_networks.py point-simp --points 512 --minutes 35 --rates 0.00
 
 The weights have the same shapes at any number of points, so the early phases take few, which is
 up to 15 times as fast. Half of each target is the answer of a lite network that saw all 1,024.
+Only the file of a phase on 1,024 points is fit to classify with.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import torch
 from torch.nn import functional
 
 import pcclass
-from pcclass.clouds.normalise import Preprocessing, prepare
+from pcclass.clouds.normalise import Batch, Preprocessing, prepare
 from pcclass.datasets import stratified_split
 from pcclass.models import registry
 from pcclass.models.calibration import fit_calibration
@@ -45,7 +46,12 @@ def config_for(model, points):
     if model == "point-simp":
         centres = [points // share for share in (2, 4, 8, 16)]
         return network_config(model, "paper", centres=centres, neighbours=40 * points // POINTS)
-    return network_config(model, "paper", neighbours=round(20 * (points / POINTS) ** 0.5))
+    scales = [round(k * (points / POINTS) ** 0.5) for k in (15, 20, 28)]
+    return network_config(model, "paper", neighbours=scales[1], scales=scales)
+
+
+def thinned(clouds, count):
+    return clouds if count == POINTS else gather(clouds, farthest_points(clouds, count))
 
 
 def run_phase(network, split, phase, is_first):
@@ -65,12 +71,10 @@ def run_phase(network, split, phase, is_first):
         with torch.no_grad():
             taught = next(teachers)(points).softmax(1)
         target = (taught + (1 - SMOOTHING) * truth + SMOOTHING / truth.shape[1]) / 2
-        if phase["points"] < POINTS:
-            points = gather(points, farthest_points(points, phase["points"]))
         rate = np.interp(done, (0, 1), phase["rates"]) * min(
             1, (step + 1) / (200 if is_first else 20)
         )
-        loss = learner.step((points, target), step, float(rate))
+        loss = learner.step((thinned(points, phase["points"]), target), step, float(rate))
         if step % 100 == 0:
             print(f"{done:.0%}: loss {loss:.3f}", flush=True)
 
@@ -79,9 +83,9 @@ def save(path, model, network, dataset, held_out, phases):
     tensors, validation = round_to_half(network), dataset.train.subset(held_out)
     points = phases[-1]["points"]
     info = ModelInfo(model, config_for(model, points), dataset.classes, Preprocessing(points))
-    scores = TorchScorer(network, info, "cpu").scores(
-        prepare(validation.points, info.preprocessing)
-    )
+    clouds, radii = prepare(validation.points, Preprocessing(POINTS))
+    batch = Batch(thinned(torch.from_numpy(clouds), points).numpy(), radii)
+    scores = TorchScorer(network, info, "cpu").scores(batch)
     training = {
         "size": "paper",
         "command": "python tools/paper_networks.py",

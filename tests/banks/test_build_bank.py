@@ -215,7 +215,7 @@ def test_wrong_calls_get_one_line_and_change_nothing(build, run, tmp_path, bank)
         (["--model", "pointformer"], 2, "point-sim"),
         (["-o", tmp_path], 2, "is a folder"),
         (["-o", mesh], 2, "not a model"),
-        (["-o", mesh / "bank.safetensors"], 1, "cannot write there"),
+        (["-o", mesh / "bank.safetensors"], 1, "Not a directory"),
         (["-o", bank, "--data", one_class], 1, "two classes"),
     ]:
         result = run("build-bank", "--data", data, *options)

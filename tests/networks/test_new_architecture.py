@@ -51,7 +51,8 @@ def test_a_registered_architecture_reaches_every_command(run, tmp_path, monkeypa
 
     cloud = shapes.cloud("chair")[:128]
     np.save(tmp_path / "chair.npy", cloud)
-    assert "chair" in succeeds("predict", "-m", model, tmp_path / "chair.npy").split("npy")[1]
+    answer = succeeds("predict", "-m", model, "--threshold", 0, tmp_path / "chair.npy")
+    assert answer.split("\t")[1] == "chair"
 
     succeeds("export", "-m", model, "-o", tmp_path / "toy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "toy.onnx")

@@ -43,6 +43,9 @@ class Classifier:
     """Says what objects files and arrays hold. Get one from `pcclass.load`."""
 
     _cost = 1  # Of an object on a CPU, beside a cloud in a point network.
+    # More hasten a lone object under `open`. But many go faster with a thread each, and
+    # onnxruntime's own threads do not survive a fork, so only the command raises this.
+    threads_an_object = 1
 
     def __init__(
         self,

@@ -54,7 +54,7 @@ class OpenClassifier(LookingClassifier):
     @functools.cached_property
     def viewer(self) -> Viewer:
         """What turns an object into a vector."""
-        return Viewer(self._names, self.device)
+        return Viewer(self._names, self.device, self.threads_an_object)
 
     @property
     def scorer(self):  # type: ignore[no-untyped-def]

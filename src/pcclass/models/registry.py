@@ -37,7 +37,7 @@ def _bundled(name: str, description: str, accuracy: float, file: str | None = No
 _ENTRIES = (
     _bundled(DEFAULT, "Two lite Point-SimPs for any pose, with unknown", 0.902),
     Entry(OPEN, "Any object, by pictures and SigLIP; a download"),
-    _bundled("point-simp", "The same as point-simp-lite", 0.913, "point-simp-lite"),
+    _bundled("point-simp", "Point-SimP, as in its paper", 0.927),
     _bundled("pointformer", "The same as pointformer-lite", 0.911, "pointformer-lite"),
     _bundled("point-simp-lite", "Our small variant of Point-SimP", 0.913),
     _bundled("pointformer-lite", "Our small variant of PointFormer", 0.911),

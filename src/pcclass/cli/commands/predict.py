@@ -16,6 +16,7 @@ from pcclass.cli.console import STDIN, message, record, shown_name
 from pcclass.errors import UsageError
 from pcclass.inference.answers import UNKNOWN, Answer, Failure
 from pcclass.runtime.text import printable
+from pcclass.runtime.threads import thread_count
 
 if TYPE_CHECKING:
     from pcclass.report.answer_plots import AnswerPlots
@@ -101,6 +102,8 @@ def predict(
         labels=names,
         point_help=point_help,
     )
+    if len(wanted.paths) == 1 and not wanted.open_ended:
+        classifier.threads_an_object = thread_count()
     classify = functools.partial(
         classifier.predict_many,
         top=top,

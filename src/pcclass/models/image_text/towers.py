@@ -28,11 +28,11 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def open_tower(folder: Path, name: str, device: str = "cpu") -> Tower:
-    """The tower `name` of an installed model."""
+def open_tower(folder: Path, name: str, device: str = "cpu", threads: int = 1) -> Tower:
+    """The tower `name` of an installed model. On a CPU, each call is shared among `threads`."""
     run: Tower
     if device == "cpu":
-        run = _onnx_tower(folder, name)
+        run = _onnx_tower(folder, name, threads)
     else:
         require("onnx", extra="open", purpose="The model open on a GPU")
         from pcclass.models.image_text.torch_tower import TorchTower
@@ -41,10 +41,10 @@ def open_tower(folder: Path, name: str, device: str = "cpu") -> Tower:
     return lambda tokens: unit(run(tokens))
 
 
-def _onnx_tower(folder: Path, name: str) -> Tower:
+def _onnx_tower(folder: Path, name: str, threads: int) -> Tower:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # Each of our threads takes whole objects.
+    options.intra_op_num_threads = threads
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:

@@ -45,8 +45,8 @@ class _Look(NamedTuple):
 class Viewer:
     """Sees objects on `device`. It is in doubt while none of `names` stands out."""
 
-    def __init__(self, names: Names | None = None, device: str = "cpu") -> None:
-        self._tower = open_tower(install(), "vision_model", device)
+    def __init__(self, names: Names | None = None, device: str = "cpu", threads: int = 1) -> None:
+        self._tower = open_tower(install(), "vision_model", device, threads)
         self._names = names or Names()
 
     def look(self, shape: Mesh | Cloud, up: str | None = None) -> Sight:
