@@ -5,7 +5,6 @@ and again to weight and pool it.
 """
 
 import functools
-from inspect import unwrap
 
 import torch
 import triton
@@ -15,6 +14,7 @@ from torch import Tensor
 from pcclass.ops import point_sim as twins
 from pcclass.ops.cuda.launching import blocks, floats, kernel, launch, padded, warps_for
 from pcclass.ops.cuda.tiles import coordinates, program, simam, sine, squash_factor
+from pcclass.ops.dispatch import use_backend
 from pcclass.ops.groups import SIMAM_LAMBDA, wave_table
 
 MOST_NEIGHBOURS = 256
@@ -206,7 +206,8 @@ def pool_neighbours(
     """See `ops.point_sim.pool_neighbours`."""
     (batch, count, half), (_, centre_count, k) = features.shape, neighbours.shape
     if k > MOST_NEIGHBOURS or 2 * half % _CHUNK.value:
-        return unwrap(twins.pool_neighbours)(points, features, centres, neighbours, options)
+        with use_backend("plain"):
+            return twins.pool_neighbours(points, features, centres, neighbours, options)
     points, sizes = floats(points), (centre_count, count, k)
     scales, pooled = points.new_empty(batch, 4), points.new_empty(batch, centre_count, 2 * half)
     tensors = points, floats(features), centres.contiguous(), neighbours.contiguous(), scales
