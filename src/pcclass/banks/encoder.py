@@ -10,7 +10,7 @@ from torch import Tensor
 from pcclass import io
 from pcclass.banks.descriptors import GeometryConfig, describe
 from pcclass.banks.heads.similarity import Features
-from pcclass.clouds.cloud import Cloud
+from pcclass.clouds.cloud import as_cloud
 from pcclass.clouds.normalise import Batch, Preprocessing, prepare
 from pcclass.errors import ModelError
 from pcclass.models.point_sim import PointSim, PointSimConfig
@@ -132,8 +132,3 @@ class Encoding:
                     features[name][start : start + step] = block
                 task.advance(len(batch.points))
         return features
-
-
-def as_cloud(points: np.ndarray) -> Cloud:
-    """(n, 3) points, without the repeats that pad them, as the image-text model takes them."""
-    return Cloud(np.unique(np.asarray(points, np.float64), axis=0))

@@ -44,3 +44,8 @@ def join(blocks: Sequence[Cloud]) -> Cloud:
     attributes = {name: np.concatenate([values_of(b, name) for b in blocks]) for name in examples}
     points = np.concatenate([block.points.T for block in blocks], axis=1).T
     return Cloud(points, attributes, blocks[0].index, blocks[0].upright)
+
+
+def as_cloud(points: np.ndarray) -> Cloud:
+    """(n, 3) points, without the repeats that pad them, as a `Cloud`."""
+    return Cloud(np.unique(np.asarray(points, np.float64), axis=0))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pcclass.clouds.cloud import Cloud
+from pcclass.clouds.cloud import as_cloud
 from pcclass.clouds.normalise import Clouds, Preprocessing
 from pcclass.errors import UsageError
 from pcclass.inference.answers import UNKNOWN
@@ -71,8 +71,7 @@ class OpenClassifier(LookingClassifier):
     def _sights(self, clouds: Clouds) -> list[Sight]:
         for _ in self._batches(clouds):  # Refuses what is no cloud, and chooses the device.
             pass
-        shapes = (Cloud(np.unique(np.asarray(cloud, np.float64), axis=0)) for cloud in clouds)
-        return list(threads.map_in_order(self.viewer.look, shapes))
+        return list(threads.map_in_order(self.viewer.look, map(as_cloud, clouds)))
 
     def _verdicts(self, readings: list[Reading], up: str | None) -> Verdicts:
         sights = [reading.sight for reading in readings if reading.sight]

@@ -5,7 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from pcclass.banks.encoder import BankEncoder, PicturedBatch, as_cloud
+from pcclass.banks.encoder import BankEncoder, PicturedBatch
+from pcclass.clouds.cloud import as_cloud
 from pcclass.clouds.normalise import Batch, Clouds, prepare
 from pcclass.inference.batches import Reading
 from pcclass.inference.classifier import LookingClassifier, Verdicts
